@@ -1,0 +1,101 @@
+package document
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/plumbline-cni/plumbline/internal/cluster"
+)
+
+// A jsonParser exists because JSON is not quite YAML: the YAML parser refuses
+// leading tabs, escaped surrogate pairs and one value after another.
+type jsonParser struct {
+	decoder  *json.Decoder
+	cursor   *cursor
+	problems cluster.Problems
+}
+
+// parseJSON reports false if text is anything but a run of JSON objects and arrays.
+func parseJSON(name, text string) ([]*Node, cluster.Problems, bool) {
+	p := jsonParser{decoder: json.NewDecoder(strings.NewReader(text)), cursor: newCursor(name, text)}
+	p.decoder.UseNumber()
+	var documents []*Node
+	for {
+		rest := strings.TrimLeft(text[p.decoder.InputOffset():], " \t\n")
+		if rest == "" {
+			return documents, p.problems, true
+		}
+		if rest[0] != '{' && rest[0] != '[' {
+			return nil, nil, false
+		}
+		root, err := p.value(1)
+		if refusal, ok := errors.AsType[cluster.Problem](err); ok {
+			return nil, cluster.Problems{refusal}, true
+		}
+		if err != nil {
+			return nil, nil, false
+		}
+		documents = append(documents, root)
+	}
+}
+
+// next returns the next token and where it starts.
+func (p *jsonParser) next() (json.Token, cluster.Pos, error) {
+	text := p.cursor.text
+	pos := p.cursor.at(len(text) - len(strings.TrimLeft(text[p.decoder.InputOffset():], " \t\n,:")))
+	token, err := p.decoder.Token()
+	return token, pos, err
+}
+
+func (p *jsonParser) value(depth int) (*Node, error) {
+	token, pos, err := p.next()
+	if err != nil {
+		return nil, err
+	}
+	if token == nil {
+		return &Node{Pos: pos}, nil
+	}
+	delimiter, nested := token.(json.Delim)
+	switch {
+	case !nested:
+		return &Node{Kind: Scalar, Pos: pos, Text: fmt.Sprint(token)}, nil
+	case depth > MaxDepth:
+		return nil, tooDeep(pos)
+	case delimiter == '[':
+		return p.array(pos, depth)
+	default:
+		return p.object(pos, depth)
+	}
+}
+
+func (p *jsonParser) array(pos cluster.Pos, depth int) (*Node, error) {
+	n := &Node{Kind: List, Pos: pos}
+	for p.decoder.More() {
+		item, err := p.value(depth + 1)
+		if err != nil {
+			return nil, err
+		}
+		n.Items = append(n.Items, item)
+	}
+	_, _, err := p.next()
+	return n, err
+}
+
+func (p *jsonParser) object(pos cluster.Pos, depth int) (*Node, error) {
+	var set fieldSet
+	for p.decoder.More() {
+		key, keyPos, err := p.next()
+		if err != nil {
+			return nil, err
+		}
+		value, err := p.value(depth + 1)
+		if err != nil {
+			return nil, err
+		}
+		set.addUnique(Field{Key: fmt.Sprint(key), Pos: keyPos, Value: value}, &p.problems)
+	}
+	_, _, err := p.next()
+	return &Node{Kind: Mapping, Pos: pos, Fields: set.fields}, err
+}

@@ -1,0 +1,50 @@
+// Package spec reads Plumbline's own files: the spec, and a node's list of members.
+// It checks their form; what the values mean together is for [cluster.Resolve].
+package spec
+
+import (
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/plumbline-cni/plumbline/internal/cluster"
+	"github.com/plumbline-cni/plumbline/internal/document"
+	"github.com/plumbline-cni/plumbline/internal/spelling"
+)
+
+// APIVersion marks a document as a spec.
+const APIVersion = "plumbline/v1"
+
+const versionKey = "apiVersion"
+
+// Recognize reports whether the document is meant as a spec, be its apiVersion missing or mistyped.
+func Recognize(root *document.Node) bool {
+	version := strings.ToLower(root.TextOf(versionKey))
+	if _, near := spelling.Closest(version, []string{APIVersion}); near || strings.HasPrefix(version, "plumbline") {
+		return true
+	}
+	if _, foreign := root.Field("kind"); foreign {
+		return false
+	}
+	// Too many formats have a name for it to tell anything.
+	return slices.ContainsFunc(root.Fields, func(f document.Field) bool {
+		_, ours := shapes()[descriptionType].field(f.Key)
+		return ours && f.Key != "name"
+	})
+}
+
+// Read returns what the document says, and all that is wrong with its form.
+// A value that has a problem is left unset.
+func Read(root *document.Node) (cluster.Description, cluster.Problems) {
+	var d decoder
+	version, given := root.Field(versionKey)
+	switch {
+	case !given:
+		d.problems.Addf(root.Pos, "start the spec with "+versionKey+": "+APIVersion, "%s is missing", versionKey)
+	case !strings.EqualFold(root.TextOf(versionKey), APIVersion):
+		d.fail(version.Value, versionKey, version.Value.Mismatch(APIVersion))
+	}
+	var description cluster.Description
+	d.mapping(reflect.ValueOf(&description).Elem(), root, place{pos: root.Pos})
+	return description, d.problems
+}
