@@ -1,0 +1,33 @@
+GO            ?= go
+GOLANGCI_LINT ?= golangci-lint
+
+# VERSION, when given, replaces the one in internal/version.
+LDFLAGS := -s -w $(if $(VERSION),-X github.com/plumbline-cni/plumbline/internal/version.version=$(VERSION))
+
+.PHONY: build demo test e2e bench lint clean
+
+# Static binaries, so that they run on any node image.
+build:
+	CGO_ENABLED=0 $(GO) build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/plumbline ./cmd/plumbline-cni
+
+demo: build
+	bin/plumbline lab examples/eni-public-no-masquerade.yaml
+
+# Needs neither root nor a C compiler.
+test:
+	CGO_ENABLED=0 $(GO) test $(TESTFLAGS) ./...
+
+# Adds the tests that need nft and iptables.
+e2e:
+	CGO_ENABLED=0 $(GO) test -tags e2e $(TESTFLAGS) ./...
+
+# Needs iptables, for the reference plugins.
+bench:
+	CGO_ENABLED=0 $(GO) run ./bench $(BENCHFLAGS)
+
+lint:
+	$(GO) vet -tags e2e ./...
+	$(GOLANGCI_LINT) run
+
+clean:
+	rm -rf bin .tools
