@@ -1,0 +1,84 @@
+package cluster
+
+import (
+	"net/netip"
+
+	"github.com/plumbline-cni/plumbline/internal/prefixes"
+)
+
+// A Profile says how a dataplane's defaults and behaviour differ. All that
+// Plumbline knows of a dataplane is here; no other code asks for one by name.
+type Profile struct {
+	// Ours is set for the dataplane that Plumbline itself applies to nodes.
+	Ours bool
+	// NodesViaTunnel sends pods' traffic to other nodes through the tunnel too.
+	NodesViaTunnel bool
+	// SparesNodes keeps the pod's address towards the cluster's nodes.
+	SparesNodes bool
+	// RoutesByDestination picks a packet's ENI by where it goes, not by where
+	// the request came in: the VPC is reached by the pod's own ENI, and what
+	// else is masqueraded by the primary.
+	RoutesByDestination bool
+	// VXLANPort is the UDP port of its VXLAN tunnel.
+	VXLANPort int
+
+	opaque          bool // what the spec doesn't state is unknown
+	addresses       AddressSource
+	nomadAddresses  AddressSource
+	routing         Routing
+	tunnel          Tunnel
+	link            Link
+	blockSize4      int
+	noHairpin       bool
+	ipv4Egress      bool
+	ipv6Masquerade  ipv6Default
+	sparesNothing   bool
+	sparesNetwork   bool // with cloud addresses
+	sparesFirstCIDR bool // with ENIs, in place of the whole network
+	except          []netip.Prefix
+	sparesLinkLocal bool
+	assumption      string
+	options         func(o *optionReader, pool *Pool)
+}
+
+type ipv6Default uint8
+
+const (
+	ipv6Off ipv6Default = iota
+	ipv6On
+	ipv6IfPrivate
+)
+
+// Profile returns the dataplane's profile.
+func (d Dataplane) Profile() Profile {
+	p := Profile{addresses: NodeBlocks, routing: Tunnelled, tunnel: VXLAN, link: Routed, blockSize4: 24, VXLANPort: 4789}
+	switch d {
+	case Plumbline:
+		p.Ours, p.nomadAddresses, p.sparesNetwork, p.ipv6Masquerade = true, NodeLocal, true, ipv6IfPrivate
+	case Cilium:
+		p.NodesViaTunnel, p.SparesNodes, p.RoutesByDestination, p.sparesFirstCIDR = true, true, true, true
+		p.ipv6Masquerade, p.VXLANPort, p.options = ipv6On, 8472, ciliumOptions
+	case Calico:
+		p.tunnel, p.blockSize4 = IPIP, 26
+	case Flannel:
+		p.link, p.ipv6Masquerade, p.VXLANPort = Bridge, ipv6On, 8472
+	case Kubenet:
+		p.routing, p.link = Direct, Bridge
+	case AmazonVPC:
+		p.addresses, p.sparesNetwork, p.ipv4Egress, p.options = AWSENI, true, true, amazonVPCOptions
+	case GKE:
+		p.addresses, p.sparesNothing, p.except, p.sparesLinkLocal = GCPAlias, true, reservedRanges(), true
+	case NomadBridge:
+		p.addresses, p.link, p.noHairpin, p.ipv6Masquerade = NodeLocal, Bridge, true, ipv6On
+		p.assumption = "Bridge netfilter (bridge-nf-call-iptables) is on."
+	case OtherDataplane:
+		p.opaque = true
+	}
+	return p
+}
+
+// reservedRanges is what GKE, and Cilium's ip-masq-agent, spare unless given a list.
+func reservedRanges() []netip.Prefix {
+	return prefixes.Must("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "192.0.0.0/24",
+		"192.0.2.0/24", "192.88.99.0/24", "198.18.0.0/15", "198.51.100.0/24", "203.0.113.0/24", "240.0.0.0/4")
+}
