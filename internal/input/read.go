@@ -1,0 +1,92 @@
+// Package input takes the files of a command line to a cluster: it reads them,
+// tells each document's format by its content, and merges what they say.
+// Its errors are [cluster.Problems].
+package input
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+
+	"github.com/plumbline-cni/plumbline/internal/cluster"
+	"github.com/plumbline-cni/plumbline/internal/document"
+)
+
+// StdinName is what positions call standard input.
+const StdinName = "<stdin>"
+
+// A File is an input's content, and the name by which messages refer to it.
+type File struct {
+	Name string
+	Data []byte
+}
+
+// Read reads the files at paths; "-" is stdin. It stops reading one at [document.MaxBytes].
+func Read(paths []string, stdin io.Reader) ([]File, error) {
+	var files []File
+	var problems cluster.Problems
+	stdinUsed := false
+	for _, path := range paths {
+		file := File{Name: path}
+		var err error
+		switch {
+		case path != "-":
+			file.Data, err = readFile(path)
+		case stdinUsed:
+			problems.Addf(cluster.Pos{File: StdinName}, `give "-" only once`, "standard input cannot be read twice")
+			continue
+		default:
+			stdinUsed, file.Name = true, StdinName
+			file.Data, err = readLimited(stdin)
+		}
+		switch {
+		case err != nil:
+			problems = append(problems, unreadable(file.Name, err))
+		case len(file.Data) > document.MaxBytes:
+			problems = append(problems, document.TooLarge(file.Name)...)
+		default:
+			files = append(files, file)
+		}
+	}
+	if err := problems.Err(); err != nil {
+		return nil, err
+	}
+	return files, nil
+}
+
+var errDirectory = errors.New("is a directory")
+
+func readFile(path string) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	if info, err := f.Stat(); err == nil && info.IsDir() {
+		return nil, errDirectory
+	}
+	return readLimited(f)
+}
+
+// readLimited reads one byte past the limit, to tell a file at it from one beyond.
+func readLimited(r io.Reader) ([]byte, error) {
+	return io.ReadAll(io.LimitReader(r, document.MaxBytes+1))
+}
+
+func unreadable(name string, err error) cluster.Problem {
+	pos := cluster.Pos{File: name}
+	if pathError, ok := errors.AsType[*fs.PathError](err); ok {
+		err = pathError.Err
+	}
+	switch {
+	case name == "":
+		return cluster.Problem{Message: "a file's name is empty", Remedy: `give a path, or "-" for standard input`}
+	case errors.Is(err, errDirectory):
+		return cluster.Problem{Pos: pos, Message: "this is a directory", Remedy: "name the files in it, in the order in which they merge"}
+	case errors.Is(err, fs.ErrNotExist):
+		return cluster.Problem{Pos: pos, Message: "no such file"}
+	default:
+		return cluster.Problem{Pos: pos, Message: "cannot read the file: " + err.Error()}
+	}
+}
