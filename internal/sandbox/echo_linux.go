@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -17,6 +18,8 @@ const (
 	patience = 5 * time.Second
 	// silence is how long no answer must come for a path to count as closed.
 	silence = 400 * time.Millisecond
+
+	endOfMessage = '?'
 )
 
 // Echo serves TCP and UDP on the port, on every address of both families, until
@@ -58,8 +61,8 @@ func echoTCP(listener net.Listener) {
 		}
 		go func() {
 			defer conn.Close()
-			for message := make([]byte, 1); ; {
-				if _, err := conn.Read(message); err != nil {
+			for messages := bufio.NewReader(conn); ; {
+				if _, err := messages.ReadBytes(endOfMessage); err != nil {
 					return
 				}
 				_, _ = conn.Write([]byte(conn.RemoteAddr().String())) // the next read fails too
@@ -126,11 +129,14 @@ func (h *Host) dial(network string, to netip.AddrPort, limit time.Duration) (*Co
 }
 
 // Seen sends one message and returns the source address that the server saw.
-func (c *Conn) Seen() (netip.Addr, error) {
+func (c *Conn) Seen() (netip.Addr, error) { return c.SeenAfter(0) }
+
+// SeenAfter is [Conn.Seen] with a message that is longer by so many bytes.
+func (c *Conn) SeenAfter(padding int) (netip.Addr, error) {
 	if err := c.SetDeadline(time.Now().Add(c.limit)); err != nil {
 		return netip.Addr{}, err
 	}
-	if _, err := c.Write([]byte{'?'}); err != nil {
+	if _, err := c.Write(append(make([]byte, padding), endOfMessage)); err != nil {
 		return netip.Addr{}, err
 	}
 	answer := make([]byte, 128)
