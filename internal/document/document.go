@@ -5,6 +5,7 @@ package document
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
 )
@@ -15,6 +16,8 @@ const (
 	MaxBytes = 16 << 20
 	// MaxDepth is how deep lists and mappings may nest.
 	MaxDepth = 64
+	// MaxEntries is how many lines and list items there may be. Each costs the parser far more than its bytes.
+	MaxEntries = 1_000_000
 	// MaxExpansion is how many values aliases may add.
 	MaxExpansion = 100_000
 )
@@ -31,10 +34,28 @@ func Parse(name string, data []byte) ([]*Node, cluster.Problems) {
 	if problems != nil {
 		return nil, problems
 	}
+	if countEntries(text) > MaxEntries {
+		problems.Addf(cluster.Pos{File: name}, splitIt, "the file has more than the limit of %d lines and list items", MaxEntries)
+		return nil, problems
+	}
 	if documents, problems, ok := parseJSON(name, text); ok {
 		return documents, problems
 	}
 	return parseYAML(name, text)
+}
+
+const splitIt = "check that it is the right file, or split it into several"
+
+// countEntries estimates without parsing, since the parser cannot be stopped within a document.
+func countEntries(text string) int {
+	count := 0
+	for line := range strings.Lines(text) {
+		if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
+			line = strings.TrimSuffix(line, ",")
+			count += 1 + strings.Count(line, ",") + strings.Count(line, " - ")
+		}
+	}
+	return count
 }
 
 // TooLarge is the refusal of a file of more than [MaxBytes].
@@ -42,7 +63,7 @@ func TooLarge(name string) cluster.Problems {
 	return cluster.Problems{{
 		Pos:     cluster.Pos{File: name},
 		Message: fmt.Sprintf("the file is larger than the limit of %d MB", MaxBytes>>20),
-		Remedy:  "check that it is the right file, or split it into several",
+		Remedy:  splitIt,
 	}}
 }
 

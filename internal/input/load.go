@@ -1,104 +1,77 @@
 package input
 
 import (
-	"fmt"
-	"slices"
-	"strings"
+	"errors"
+	"reflect"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
-	"github.com/plumbline-cni/plumbline/internal/convert/kops"
-	"github.com/plumbline-cni/plumbline/internal/document"
-	"github.com/plumbline-cni/plumbline/internal/spec"
 )
 
-const formats = "the formats read are a spec (apiVersion: " + spec.APIVersion + ") and a kOps manifest (Cluster and InstanceGroup)"
-
-// Load merges the files in order and resolves the result.
+// Load is [Describe] followed by [cluster.Resolve]. Where the files have
+// problems of form, it adds those of meaning that cannot be their consequence.
 func Load(files []File) (*cluster.Cluster, error) {
-	d, err := Describe(files)
-	if err != nil {
-		return nil, err
+	r := describe(files)
+	merged := cluster.Merge(r.parts...)
+	c, err := cluster.Resolve(merged)
+	further, _ := errors.AsType[cluster.Problems](err)
+	if len(r.problems) == 0 && len(further) == 0 {
+		return c, err
 	}
-	return cluster.Resolve(d)
-}
-
-// Describe merges the files' documents in order, without filling in our defaults.
-// The documents of a kOps manifest count as one, which stands where its Cluster does.
-func Describe(files []File) (cluster.Description, error) {
-	d, problems := describe(files)
-	if err := problems.Err(); err != nil {
-		return cluster.Description{}, err
+	if len(r.problems) == 0 {
+		return nil, report(further)
 	}
-	return d, nil
-}
-
-func describe(files []File) (cluster.Description, cluster.Problems) {
-	var parts []cluster.Description
-	var problems cluster.Problems
-	var manifest []*document.Node
-	manifestAt, unparsed := 0, false
-	if len(files) == 0 {
-		problems.Addf(cluster.Pos{}, formats, "no file is given")
-	}
-	for _, f := range files {
-		roots, more := document.Parse(f.Name, f.Data)
-		problems = append(problems, more...)
-		documents := unwrap(roots)
-		if len(documents) == 0 && len(more) == 0 {
-			problems.Addf(cluster.Pos{File: f.Name}, formats, "the file is empty")
+	s := soundness{names: !r.namesLost, values: map[cluster.Pos]bool{}, mappings: map[cluster.Pos]bool{}}
+	s.walk(reflect.ValueOf(merged))
+	for _, p := range further {
+		if s.values[p.Pos] && !s.mappings[p.Pos] {
+			r.problems = append(r.problems, p)
 		}
-		unparsed = unparsed || len(documents) == 0
-		for _, root := range documents {
-			switch {
-			case kops.Recognize(root):
-				manifest = append(manifest, root)
-				if kops.IsCluster(root) {
-					manifestAt = len(parts)
-				}
-			case spec.Recognize(root):
-				d, more := spec.Read(root)
-				parts, problems = append(parts, d), append(problems, more...)
-			default:
-				problems = append(problems, unrecognized(root))
+	}
+	return nil, report(r.problems)
+}
+
+// soundness finds the places at which a complaint stands whatever else was
+// unreadable: a number is judged alone, and a reference by the names. What is
+// missing is reported at a mapping or a list, and may only be misspelt.
+type soundness struct {
+	names            bool // whether references can be judged
+	values, mappings map[cluster.Pos]bool
+}
+
+func (s *soundness) walk(v reflect.Value) {
+	switch x := v.Interface().(type) {
+	case cluster.Pos:
+		s.mappings[x] = true
+	case cluster.Source:
+	case cluster.Value[int]:
+		s.mark(x.Source, true)
+	case cluster.Value[string]:
+		s.mark(x.Source, s.names)
+	case cluster.Value[cluster.Party]:
+		s.mark(x.Source, s.names)
+	case cluster.Value[cluster.Egress]:
+		s.mark(x.Source, s.names)
+	default:
+		s.walkInside(v)
+	}
+}
+
+func (s *soundness) walkInside(v reflect.Value) {
+	if v.Kind() == reflect.Slice || v.Kind() == reflect.Map {
+		for _, item := range v.Seq2() {
+			s.walk(item)
+		}
+	} else if v.Kind() == reflect.Struct {
+		for field, value := range v.Fields() {
+			if field.IsExported() {
+				s.walk(value)
 			}
 		}
 	}
-	// A Cluster that seems to be missing may stand in a file that could not be parsed.
-	if len(manifest) > 0 && (!unparsed || slices.ContainsFunc(manifest, kops.IsCluster)) {
-		d, more := kops.Read(manifest)
-		parts, problems = slices.Insert(parts, manifestAt, d), append(problems, more...)
-	}
-	return cluster.Merge(parts...), problems
 }
 
-// unwrap replaces each Kubernetes List, and each plain list of mappings, by its items.
-func unwrap(roots []*document.Node) []*document.Node {
-	var documents []*document.Node
-	for _, root := range roots {
-		items, hasItems := root.Field("items")
-		switch {
-		case hasItems && strings.HasSuffix(strings.ToLower(root.TextOf("kind")), "list"):
-			documents = append(documents, unwrap(items.Value.Elements())...)
-		case root.Kind == document.List && slices.ContainsFunc(root.Items, hasVersion):
-			documents = append(documents, unwrap(root.Elements())...)
-		default:
-			documents = append(documents, root)
-		}
+func (s *soundness) mark(src cluster.Source, sound bool) {
+	if sound && src.Origin == cluster.Written {
+		s.values[src.Pos] = true
 	}
-	return documents
-}
-
-func hasVersion(n *document.Node) bool { return n.TextOf("apiVersion") != "" }
-
-func unrecognized(root *document.Node) cluster.Problem {
-	what := "this document"
-	switch kind := root.TextOf("kind"); {
-	case kind != "" && hasVersion(root):
-		what = fmt.Sprintf("kind %s of %s", document.Quote(kind), document.Quote(root.TextOf("apiVersion")))
-	case kind != "":
-		what = fmt.Sprintf("kind %s without an apiVersion", document.Quote(kind))
-	case hasVersion(root):
-		what = "apiVersion " + document.Quote(root.TextOf("apiVersion"))
-	}
-	return cluster.Problem{Pos: root.Pos, Message: what + " is not in a known format", Remedy: formats}
 }

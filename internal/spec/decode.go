@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
@@ -14,7 +15,8 @@ import (
 
 // A decoder fills the model's types from a document, as their spec tags direct.
 type decoder struct {
-	problems cluster.Problems
+	problems  cluster.Problems
+	namesLost bool
 }
 
 // A place is where a value stands, and what the tag there allows.
@@ -76,6 +78,7 @@ func (d *decoder) mapping(dst reflect.Value, n *document.Node, at place) {
 		d.decode(dst.Field(0), n, at)
 		dst.Field(1).Set(dst.Field(0))
 	default:
+		d.namesLost = true
 		want := "a mapping"
 		if s.lone != nil || at.both {
 			want = "a single value or a mapping"
@@ -90,6 +93,9 @@ func (d *decoder) unknownKey(entry document.Field, path string, s *shape) {
 		keys, where = append([]string{versionKey}, keys...), ""
 	}
 	near, isNear := spelling.Closest(entry.Key, keys)
+	if entry.Value.Kind == document.Mapping || slices.ContainsFunc(entry.Value.Items, isMapping) {
+		d.namesLost = true
+	}
 	homes := strings.Join(homesOf(entry.Key), " or ")
 	var remedy string
 	switch {
@@ -107,15 +113,20 @@ func (d *decoder) unknownKey(entry document.Field, path string, s *shape) {
 	d.problems.Addf(entry.Pos, remedy, "unknown key %s%s", document.Quote(entry.Key), where)
 }
 
+func isMapping(n *document.Node) bool { return n.Kind == document.Mapping }
+
 // mappings fills a slice of structs.
 func (d *decoder) mappings(dst reflect.Value, n *document.Node, at place) {
 	named := map[string]cluster.Pos{}
 	for i, item := range n.Elements() {
 		element := reflect.New(dst.Type().Elem()).Elem()
+		before := len(d.problems)
 		d.mapping(element, item, at.item(i, item))
 		if f := element.FieldByName("Name"); f.IsValid() {
 			if name := f.Interface().(cluster.Value[string]); name.IsSet() {
 				d.unique(named, name.V, name.Pos, at.path)
+			} else if len(d.problems) > before {
+				d.namesLost = true
 			}
 		}
 		dst.Set(reflect.Append(dst, element))

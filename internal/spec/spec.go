@@ -33,9 +33,17 @@ func Recognize(root *document.Node) bool {
 	})
 }
 
-// Read returns what the document says, and all that is wrong with its form.
-// A value that has a problem is left unset.
-func Read(root *document.Node) (cluster.Description, cluster.Problems) {
+// A Reading is what a document says, and all that is wrong with its form.
+type Reading struct {
+	// Description leaves unset each value that has a problem.
+	Description cluster.Description
+	Problems    cluster.Problems
+	// NamesLost is set if a problem may hide a subnet, peer or pool, so that references to it would seem wrong.
+	NamesLost bool
+}
+
+// Read decodes a document as a spec.
+func Read(root *document.Node) Reading {
 	var d decoder
 	version, given := root.Field(versionKey)
 	switch {
@@ -46,5 +54,5 @@ func Read(root *document.Node) (cluster.Description, cluster.Problems) {
 	}
 	var description cluster.Description
 	d.mapping(reflect.ValueOf(&description).Elem(), root, place{pos: root.Pos})
-	return description, d.problems
+	return Reading{description, d.problems, d.namesLost}
 }

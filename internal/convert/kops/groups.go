@@ -25,10 +25,6 @@ func (m *manifest) readGroups(groups []field) {
 		pool := m.pool(spec)
 		pool.Pos, pool.Name = name.pos, name.word()
 		pool.Count = size(spec)
-		if pool.Count.IsSet() && pool.Count.V == 0 {
-			m.assume("InstanceGroup %q is left out: its maxSize is 0.", pool.Name.V)
-			continue
-		}
 		pool.PublicIP = m.publicIP(spec, pool.Subnets)
 		m.out.Nodes = append(m.out.Nodes, pool)
 	}

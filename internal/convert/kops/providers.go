@@ -40,7 +40,8 @@ func (m *manifest) cilium(f field) {
 		pods.Addresses = following(ipam.Source, cluster.AWSENI)
 	}
 
-	tunnel := orDefault(f.get("tunnel").choice("vxlan", "geneve", "disabled"), "vxlan", f.pos)
+	tunnel := orDefault(f.get("tunnel").choice("vxlan", "geneve", "disabled"),
+		cluster.Pick(m.ranges.family.V, "vxlan", "disabled"), f.pos)
 	if tunnel.V == "disabled" {
 		pods.Routing = cluster.Both(following(tunnel.Source, cluster.Direct))
 		if pods.Addresses.V == cluster.NodeBlocks && !m.ipv6() && !f.get("autoDirectNodeRoutes").boolean().V {
@@ -177,7 +178,7 @@ func (m *manifest) kindnet(f field) {
 
 func (m *manifest) kubeRouter(f field) {
 	m.out.Pods.NetworkPolicy = cluster.DefaultAt(true, f.pos)
-	m.sourceCheckOnAWS(unknown[bool](f.pos))
+	m.sourceCheckOnAWS(cluster.DefaultAt(false, f.pos))
 }
 
 // foreignCNI leaves unset all that a spec beside the manifest may want a profile to decide.

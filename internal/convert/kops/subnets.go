@@ -99,11 +99,6 @@ func (m *manifest) number(s subnet, out *cluster.Subnet) (hasIPv4, hasIPv6 bool)
 		unnumbered = append(unnumbered, cluster.DefaultAt(cluster.IPv6, cidr6.pos))
 	}
 	out.Unnumbered = listOf(unnumbered...)
-
-	// A manifest never gives the VPC's IPv6 block, only these parts of it.
-	if network := &m.out.Network.CIDRs; network.IsSet() && range6.IsSet() {
-		network.Items = append(network.Items, range6)
-	}
 	return hasIPv4, hasIPv6
 }
 
