@@ -151,7 +151,7 @@ func (p *planner) routeMember(m Member, stack *Stack) {
 		if !underlay.IsValid() {
 			return
 		}
-		route.Link, route.Via, route.Source = TunnelLink, blockOf(blocks[0]).Gateway, stack.Blocks[0].Gateway
+		route.Link, route.Via, route.Source = TunnelLink, BlockOf(blocks[0]).Gateway, stack.Blocks[0].Gateway
 		if n := len(t.Remotes); n == 0 || t.Remotes[n-1].Underlay != underlay {
 			t.Remotes = append(t.Remotes, Remote{Name: m.Name, Underlay: underlay})
 		}

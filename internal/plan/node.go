@@ -111,9 +111,9 @@ func (p *planner) stacks() error {
 		}
 	}
 	if p.pods.HasIPv4Egress() {
-		hidden := netip.MustParsePrefix("169.254.172.0/22") // as the VPC CNI has it
+		hidden := EgressRange()
 		network.Stacks = append(network.Stacks, Stack{
-			Family: cluster.IPv4, Blocks: []Block{blockOf(hidden)}, EgressOnly: true,
+			Family: cluster.IPv4, Blocks: []Block{BlockOf(hidden)}, EgressOnly: true,
 			NAT: []Decision{
 				{[]netip.Prefix{hidden}, Leave, Reason{"the destination is a pod on this node", p.pods.IPv4Egress.Source}},
 				{[]netip.Prefix{cluster.IPv4.Everything()}, Masquerade, Reason{"ipv4Egress lends pods the node's IPv4 address", p.pods.IPv4Egress.Source}},
@@ -139,14 +139,14 @@ func (p *planner) blocks(f cluster.Family) ([]Block, error) {
 		}
 	case cluster.NodeLocal:
 		for _, r := range ranges {
-			blocks = append(blocks, blockOf(r))
+			blocks = append(blocks, BlockOf(r))
 		}
 	case cluster.NodeBlocks, cluster.GCPAlias:
 		for _, b := range f.Ranges(p.facts.Blocks) {
 			inside := slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return prefixes.Covers(r, b) })
 			switch {
 			case inside && b.Bits() <= b.Addr().BitLen()-2:
-				blocks = append(blocks, blockOf(b))
+				blocks = append(blocks, BlockOf(b))
 			case p.pods.Addresses.V == cluster.NodeBlocks: // an instance may have other aliases besides
 				return nil, fmt.Errorf("this node's block %s must lie in pods.cidrs (%s) and hold at least four addresses", b, prefixes.Join(ranges))
 			}
@@ -158,7 +158,11 @@ func (p *planner) blocks(f cluster.Family) ([]Block, error) {
 	return blocks, nil
 }
 
-func blockOf(p netip.Prefix) Block { return Block{Prefix: p, Gateway: p.Addr().Next()} }
+// EgressRange holds the hidden IPv4 addresses of IPv6-only pods, as with the VPC CNI.
+func EgressRange() netip.Prefix { return netip.MustParsePrefix("169.254.172.0/22") }
+
+// BlockOf returns the block whose gateway is the range's first address after the base.
+func BlockOf(p netip.Prefix) Block { return Block{Prefix: p, Gateway: p.Addr().Next()} }
 
 // Usable returns the first and the last address that a pod may get.
 func (b Block) Usable() (first, last netip.Addr) {

@@ -1,0 +1,84 @@
+// Package check holds a cluster's flows against what is expected of them. It does no I/O.
+package check
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/plumbline-cni/plumbline/internal/cluster"
+	"github.com/plumbline-cni/plumbline/internal/fleet"
+	"github.com/plumbline-cni/plumbline/internal/reach"
+)
+
+// A Result is all that a check has to say.
+type Result struct {
+	Findings    []Finding      `json:"findings"`
+	Flows       []reach.Answer `json:"flows"`
+	Assumptions []string       `json:"assumptions"`
+}
+
+// Has reports whether any finding is of that severity or worse.
+func (r *Result) Has(least Severity) bool {
+	return slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Severity.rank() <= least.rank() })
+}
+
+// Predict places and plans stand-ins for the cluster's nodes.
+func Predict(c *cluster.Cluster, podsPerNode int) (*reach.World, error) {
+	f, err := fleet.New(c, podsPerNode)
+	if err != nil {
+		return nil, err
+	}
+	return reach.New(f)
+}
+
+// Run walks every flow that the cluster needs or declares.
+func Run(w *reach.World) *Result {
+	result := &Result{Flows: []reach.Answer{}, Assumptions: assumptions(w)}
+	list := expectations(w.Fleet)
+	firstDeclared := len(list)
+	if i := slices.IndexFunc(list, func(e expectation) bool { return e.demand == declared }); i >= 0 {
+		firstDeclared = i
+	}
+	answers := map[fleet.Flow]reach.Answer{}
+	var found ledger
+	for i := range list {
+		e := &list[i]
+		answer, asked := answers[e.Flow]
+		if !asked {
+			answer = w.Ask(e.Flow)
+			answers[e.Flow], result.Flows = answer, append(result.Flows, answer)
+		}
+		// Keep the connections of which this expectation has the last word.
+		answer.Trips = slices.DeleteFunc(slices.Clone(answer.Trips), func(t reach.Trip) bool {
+			for j := firstDeclared; j < len(list); j++ {
+				other := &list[j]
+				if outranks := cmp.Or(other.narrowness()-e.narrowness(), j-i) > 0; outranks && other.covers(e, t) {
+					return true
+				}
+			}
+			return !e.concerns(w, t)
+		})
+		found.judge(e, answer)
+	}
+	result.Findings = found.findings()
+	for _, s := range w.Shortages {
+		result.Findings = append(result.Findings, Finding{
+			ID: RangeExhausted, Severity: Error, Position: s.Pos, Remedy: s.Remedy, Fixes: []Fix{},
+			Message: "nodes or pods cannot start: " + s.Message,
+		})
+	}
+	ignore(result.Findings, w.Cluster.Ignore)
+	slices.SortStableFunc(result.Findings, func(a, b Finding) int { return a.Severity.rank() - b.Severity.rank() })
+	return result
+}
+
+func ignore(findings []Finding, entries []cluster.Ignore) {
+	for i := range findings {
+		f := &findings[i]
+		for _, entry := range entries {
+			if ID(entry.ID.V) == f.ID {
+				f.Severity, f.Ignored = Note, cmp.Or(entry.Reason.V, "no reason given")
+			}
+		}
+	}
+}

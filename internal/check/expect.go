@@ -1,0 +1,200 @@
+package check
+
+import (
+	"slices"
+
+	"github.com/plumbline-cni/plumbline/internal/cluster"
+	"github.com/plumbline-cni/plumbline/internal/fleet"
+	"github.com/plumbline-cni/plumbline/internal/reach"
+)
+
+// A demand says how much rides on a flow.
+type demand uint8
+
+const (
+	shown    demand = iota // nothing: it is only listed
+	hoped                  // a warning if it is dropped
+	likeNode               // expected of each pod whose own node gets through, or may
+	expected
+	declared // expected, because the spec says so
+)
+
+type expectation struct {
+	fleet.Flow
+	fleet.Fate
+	demand demand
+	pos    cluster.Pos
+}
+
+// expectations lists the flows of a check: what any cluster needs, then what the spec declares.
+func expectations(f *fleet.Fleet) []expectation {
+	c := f.Cluster
+	var list []expectation
+	families := c.PodFamilies()
+	for _, family := range families {
+		list = append(list, usual(f, family)...)
+	}
+	if !slices.Contains(families, cluster.IPv4) && slices.ContainsFunc(c.Nodes, func(p cluster.Pool) bool { return p.Pods.HasIPv4Egress() }) {
+		for _, to := range beyond(c, cluster.IPv4) {
+			list = append(list, expectation{Flow: fleet.Flow{From: cluster.Party{Kind: cluster.PodParty}, To: to, Family: cluster.IPv4}})
+		}
+	}
+	for _, e := range c.Expect {
+		covered := FamiliesFor(c, e.From.V, e.To.V)
+		if e.Family.IsSet() {
+			covered = []cluster.Family{e.Family.V}
+		}
+		for _, family := range covered {
+			list = append(list, expectation{
+				Flow: fleet.Flow{From: e.From.V, To: e.To.V, Family: family, Port: e.Port.V},
+				Fate: fleet.Fate{Verdict: e.Verdict.V, SeenAs: e.SeenAs.V}, demand: declared, pos: e.Pos,
+			})
+		}
+	}
+	return list
+}
+
+// FamiliesFor lists the families that a flow covers unless it is given one, the primary first.
+func FamiliesFor(c *cluster.Cluster, from, to cluster.Party) []cluster.Family {
+	if to.Kind == cluster.AddressParty {
+		return []cluster.Family{cluster.FamilyOf(to.Addr)}
+	}
+	families := c.PodFamilies()
+	for _, name := range []string{to.Pool, from.Pool} {
+		if pool, err := c.Pool(name); err == nil {
+			families = pool.Pods.Families.Values()
+		}
+	}
+	// An IPv4-only peer is not asked for IPv6 just because the pods have both.
+	for _, end := range []cluster.Party{from, to} {
+		if common := slices.DeleteFunc(slices.Clone(families), func(f cluster.Family) bool { return !exists(c, end, f) }); len(common) > 0 {
+			families = common
+		}
+	}
+	return families
+}
+
+// exists reports whether the party has an address in the family.
+func exists(c *cluster.Cluster, p cluster.Party, f cluster.Family) bool {
+	switch {
+	case p.Kind == cluster.PeerParty:
+		return f.Range(c.Peer(p.Name).CIDRs.Values()).IsValid()
+	case p.Kind == cluster.ControlPlaneParty && c.Network.ControlPlane.Managed():
+		return f.Range(c.Network.ControlPlane.CIDRs.Values()).IsValid()
+	case p.Kind == cluster.ServiceParty:
+		return len(c.Services.CIDRs.Items) == 0 || f.Range(c.Services.CIDRs.Values()).IsValid()
+	case p.Kind == cluster.NodeParty, p.Kind == cluster.HostPortParty, p.Kind == cluster.SelfParty, p.Kind == cluster.ControlPlaneParty:
+		return slices.ContainsFunc(c.Network.Subnets, func(s cluster.Subnet) bool { return s.Range(f).IsValid() })
+	default:
+		return true
+	}
+}
+
+// beyond lists what lies outside the cluster and has an address in the family.
+func beyond(c *cluster.Cluster, f cluster.Family) []cluster.Party {
+	parties := []cluster.Party{{Kind: cluster.InternetParty}}
+	for _, p := range c.Network.Peers {
+		parties = append(parties, cluster.Party{Kind: cluster.PeerParty, Name: p.Name.V})
+	}
+	for _, e := range c.Network.Endpoints {
+		parties = append(parties, cluster.Party{Kind: cluster.CloudParty, Name: e.Name.V})
+	}
+	return slices.DeleteFunc(parties, func(p cluster.Party) bool { return !exists(c, p, f) })
+}
+
+func usual(f *fleet.Fleet, family cluster.Family) []expectation {
+	c := f.Cluster
+	var list []expectation
+	add := func(from, to cluster.Party, d demand) {
+		flow := fleet.Flow{From: from, To: to, Family: family}
+		if exists(c, from, family) && exists(c, to, family) && len(f.Conns(flow)) > 0 {
+			list = append(list, expectation{Flow: flow, Fate: fleet.Fate{Verdict: cluster.Delivered}, demand: d})
+		}
+	}
+	the := func(kind cluster.PartyKind) cluster.Party { return cluster.Party{Kind: kind} }
+	pod, node, controlPlane := the(cluster.PodParty), the(cluster.NodeParty), the(cluster.ControlPlaneParty)
+	isLocal := func(p cluster.Pool) bool { return p.Pods.Addresses.V == cluster.NodeLocal }
+	anyLocal, anyRouted := slices.ContainsFunc(c.Nodes, isLocal), slices.ContainsFunc(c.Nodes, func(p cluster.Pool) bool { return !isLocal(p) })
+
+	// From another node, a pod with a node-local address is reached at its mapped port.
+	inbound, ports := the(cluster.HostPortParty), shown
+	if anyRouted {
+		inbound = pod
+		add(pod, pod, expected)
+	}
+	if anyLocal {
+		ports = expected
+	}
+	add(pod, the(cluster.NeighborParty), expected)
+	add(pod, the(cluster.SelfParty), hoped)
+	add(pod, the(cluster.HostPortParty), ports)
+	add(pod, node, expected)
+	if c.Orchestrator.V == cluster.Kubernetes {
+		add(pod, the(cluster.ServiceParty), expected)
+		add(pod, the(cluster.DNSParty), expected)
+		add(pod, controlPlane, expected)
+	}
+	outside := beyond(c, family)
+	for _, to := range outside {
+		add(pod, to, likeNode)
+	}
+	if c.Network.Provider.V.IsCloud() && family == cluster.IPv4 {
+		add(pod, the(cluster.MetadataParty), shown)
+	}
+	add(node, node, shown)
+	add(node, inbound, shown)
+	for _, to := range outside {
+		add(node, to, shown)
+	}
+	if c.Network.ControlPlane.Managed() {
+		add(controlPlane, node, expected)
+		add(controlPlane, pod, hoped)
+	}
+	for _, from := range outside {
+		if from.Kind != cluster.CloudParty {
+			add(from, inbound, shown)
+		}
+	}
+	return list
+}
+
+// concerns reports whether an expectation that the checker made up is about this connection.
+func (e *expectation) concerns(w *reach.World, t reach.Trip) bool {
+	if e.demand == declared {
+		return true
+	}
+	for _, end := range []fleet.Host{t.From, t.To} {
+		if end.Kind != cluster.PodParty {
+			continue
+		}
+		pods := &end.Node.Pool.Pods
+		if !pods.Has(e.Family) || e.To.Kind == cluster.PodParty && pods.Addresses.V == cluster.NodeLocal {
+			return false
+		}
+	}
+	switch e.demand {
+	case likeNode:
+		ofNode := t.Conn
+		ofNode.From, ofNode.Gap = fleet.NodeHost(t.From.Node), fleet.NoGap
+		return w.Walk(ofNode).Verdict != cluster.Dropped
+	case hoped:
+		return t.Verdict == cluster.Dropped
+	default:
+		return e.demand == expected
+	}
+}
+
+// covers reports whether the expectation speaks of a connection of the other's flow.
+func (e *expectation) covers(other *expectation, t reach.Trip) bool {
+	same := func(p, q cluster.Party, h fleet.Host) bool {
+		inPool := p.Pool == "" || h.Node != nil && h.Node.Pool.Name.V == p.Pool
+		p.Pool = q.Pool
+		return p == q && inPool
+	}
+	return e.Family == other.Family && e.Port == other.Port && same(e.From, other.From, t.From) && same(e.To, other.To, t.To)
+}
+
+// narrowness counts the ends that name a pool. A narrower entry outranks a wider one, wherever it stands.
+func (e *expectation) narrowness() int {
+	return min(len(e.From.Pool), 1) + min(len(e.To.Pool), 1)
+}

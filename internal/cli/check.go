@@ -1,0 +1,107 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/plumbline-cni/plumbline/internal/check"
+	"github.com/plumbline-cni/plumbline/internal/cluster"
+	"github.com/plumbline-cni/plumbline/internal/fleet"
+	"github.com/plumbline-cni/plumbline/internal/input"
+	"github.com/plumbline-cni/plumbline/internal/reach"
+	"github.com/plumbline-cni/plumbline/internal/report"
+)
+
+// predict reads the files and plans stand-ins for the cluster that they describe.
+func (a *app) predict(paths []string, podsPerNode int) ([]input.File, *reach.World, error) {
+	files, err := input.Read(paths, a.stdin)
+	if err != nil {
+		return nil, nil, err
+	}
+	c, err := input.Load(files)
+	if err != nil {
+		return nil, nil, err
+	}
+	w, err := check.Predict(c, podsPerNode)
+	return files, w, err
+}
+
+func checkCommand(a *app) *cobra.Command {
+	failOn := choice{string(check.Error), []string{string(check.Error), string(check.Warning)}}
+	cmd := &cobra.Command{
+		Use:   "check FILE...",
+		Short: "Predict every flow, and report those that are broken or unknown",
+		Long: `Check walks a packet out and back for every flow that the cluster needs or
+declares. It needs no cluster, no root and no cloud account. The files are specs
+or kOps manifests, and merge in order. It exits 1 if it finds an error.`,
+		Example: "  plumbline check cluster.yaml\n  plumbline check kops.yaml routes.yaml -o json",
+		Args:    needsFiles,
+		RunE: func(_ *cobra.Command, paths []string) error {
+			_, w, err := a.predict(paths, fleet.PodsPerNode)
+			if err != nil {
+				return err
+			}
+			result := check.Run(w)
+			if err := a.emit(result, func(out io.Writer) { report.Check(out, result) }); err != nil {
+				return err
+			}
+			if result.Has(check.Severity(failOn.value)) {
+				return errNo
+			}
+			return nil
+		},
+	}
+	cmd.Flags().Var(&failOn, "fail-on", "the least severity that exits 1: error or warning")
+	return cmd
+}
+
+func explainCommand(a *app) *cobra.Command {
+	var flow fleet.Flow
+	cmd := &cobra.Command{
+		Use:   "explain FILE... --from A --to B",
+		Short: "Show one flow's hops, the addresses at each, and the line that decided",
+		Long: `Explain follows one flow out and back. A sender is pod, node, pod@POOL, node@POOL,
+internet, control-plane or peer:NAME. A receiver is any of those, or neighbor, self,
+hostport, service, dns, metadata, cloud:SERVICE or an IP address.
+It exits 0 whatever the verdict.`,
+		Example: "  plumbline explain cluster.yaml --from pod --to internet",
+		Args:    needsFiles,
+		RunE: func(cmd *cobra.Command, paths []string) error {
+			if flow.From.Kind == "" || flow.To.Kind == "" {
+				return errors.New("explain needs both ends of a flow\n\tfor example: --from pod --to internet")
+			}
+			if cmd.Flags().Changed("port") && (flow.Port < 1 || flow.Port > 65535) {
+				return fmt.Errorf("--port cannot be %d\n\tuse a number from 1 to 65535", flow.Port)
+			}
+			_, w, err := a.predict(paths, fleet.PodsPerNode)
+			if err != nil {
+				return err
+			}
+			if err := w.Cluster.CheckFlow(flow.From, flow.To); err != nil {
+				return err
+			}
+			primary := check.FamiliesFor(w.Cluster, flow.From, flow.To)[0]
+			if flow.Family == "" {
+				flow.Family = primary
+			} else if flow.To.Kind == cluster.AddressParty && flow.Family != primary {
+				return fmt.Errorf("%s is not an %s address\n\tleave --family out", flow.To, flow.Family.Title())
+			}
+			e := report.Explanation{Answer: w.Ask(flow), Steps: []reach.Step{}}
+			if trip := e.Decisive(); trip.From.Kind != "" {
+				e.Steps = w.Steps(trip.Conn)
+			}
+			return a.emit(e, func(out io.Writer) { report.Explain(out, e) })
+		},
+	}
+	flags := cmd.Flags()
+	flags.TextVar(&flow.From, "from", cluster.Party{}, "the `sender`")
+	flags.TextVar(&flow.To, "to", cluster.Party{}, "the `receiver`")
+	flags.Func("family", "the `family`, ipv4 or ipv6 (default: the pods' primary one)", func(word string) error {
+		return flow.Family.UnmarshalText([]byte(word))
+	})
+	flags.IntVar(&flow.Port, "port", 0, "the destination port")
+	return cmd
+}

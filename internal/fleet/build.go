@@ -1,0 +1,206 @@
+package fleet
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"go4.org/netipx"
+
+	"github.com/plumbline-cni/plumbline/internal/cluster"
+	"github.com/plumbline-cni/plumbline/internal/plan"
+	"github.com/plumbline-cni/plumbline/internal/prefixes"
+)
+
+// PodsPerNode is the least that shows every flow: a pod and its neighbor, on two ENIs.
+const PodsPerNode = 2
+
+const (
+	firstHostPort    = 18000
+	firstServicePort = 20000
+)
+
+type builder struct {
+	*Fleet
+	podsPerNode int
+	pods        int
+	lists       [][]netip.Prefix
+	kinds       map[string]int
+	links       map[netip.Prefix]*link
+	blocks      allocator
+}
+
+// A link is a range from which interfaces get their addresses.
+type link struct {
+	allocator
+	usable []netip.Prefix
+	parts  []part
+}
+
+// A shortage is a range that has no room for one more node.
+type shortage struct{ cluster.Problem }
+
+// New places stand-ins for the cluster's nodes, each with that many pods.
+func New(c *cluster.Cluster, podsPerNode int) (*Fleet, error) {
+	b := builder{
+		Fleet: &Fleet{Cluster: c}, podsPerNode: max(podsPerNode, PodsPerNode),
+		lists: rangeLists(c), kinds: map[string]int{}, links: map[netip.Prefix]*link{},
+	}
+	b.cuts = slices.Concat(b.lists...)
+	slices.SortFunc(b.cuts, netipx.ComparePrefix)
+	b.cuts = slices.Compact(b.cuts)
+
+	total := 0
+	for i := range c.Nodes {
+		total += c.Nodes[i].Count.V
+	}
+	for i := range c.Nodes {
+		pool := &c.Nodes[i]
+		subnets := pool.Subnets.Values()
+		for j, name := range subnets {
+			share := (pool.Count.V + len(subnets) - 1 - j) / len(subnets)
+			if total == 1 && share == 1 {
+				share = 2 // even a lone node meets its replacement
+			}
+			if err := b.class(pool, c.Subnet(name), share); err != nil {
+				return nil, err
+			}
+		}
+	}
+	b.placeOutside()
+	return b.Fleet, nil
+}
+
+// class places the stand-ins for a pool's share of nodes in one subnet.
+func (b *builder) class(pool *cluster.Pool, subnet *cluster.Subnet, share int) error {
+	if share == 0 {
+		return nil
+	}
+	want := min(share, 2)
+	ranges := subnet.CIDRs.Values()
+	if pool.Pods.Addresses.V == cluster.AWSENI {
+		ranges = append(ranges, b.Cluster.PodSubnet(pool, subnet).CIDRs.Values()...)
+	}
+	for _, r := range ranges {
+		want = max(want, len(b.link(r).parts))
+	}
+	spans := map[cluster.Family][]part{}
+	if pool.Pods.Addresses.V.HasBlocks() {
+		for _, f := range pool.Pods.Families.Values() {
+			spans[f] = split(b.span(pool, f), b.cuts)
+			want = max(want, len(spans[f]))
+		}
+	}
+	for variant := range want {
+		n := &Node{Name: b.nodeName(pool), Pool: pool, Subnet: subnet, alone: share == 1}
+		short := b.placeNode(n, variant, spans)
+		if short != nil {
+			if variant == 0 || variant < share && pool.Count.Origin == cluster.Written {
+				b.Shortages = append(b.Shortages, short.Problem)
+			}
+			return nil
+		}
+		var err error
+		if n.NodeIPs, err = plan.ChooseNodeIPs(pool, n.links()); err != nil {
+			return err
+		}
+		n.kind = b.kindOf(n)
+		b.Nodes = append(b.Nodes, n)
+	}
+	return nil
+}
+
+func (b *builder) nodeName(pool *cluster.Pool) string {
+	for i := 1; ; i++ {
+		name := fmt.Sprintf("%s-%d", pool.Name.V, i)
+		if !slices.ContainsFunc(b.Nodes, func(n *Node) bool { return n.Name == name }) {
+			return name
+		}
+	}
+}
+
+func (b *builder) link(r netip.Prefix) *link {
+	if l := b.links[r]; l != nil {
+		return l
+	}
+	// The clouds keep a subnet's first four addresses and its last.
+	reserved := []netip.Prefix{netip.PrefixFrom(r.Addr(), r.Addr().BitLen()-2), prefixes.Single(netipx.PrefixLastIP(r))}
+	if !b.Cluster.Network.Provider.V.IsCloud() {
+		reserved[0] = netip.PrefixFrom(r.Addr(), r.Addr().BitLen()-1)
+	}
+	for _, p := range b.Cluster.Network.ControlPlane.CIDRs.Values() {
+		if p.Bits() > r.Bits() {
+			reserved = append(reserved, p)
+		}
+	}
+	l := &link{usable: prefixes.Subtract([]netip.Prefix{r}, reserved)}
+	l.parts = split(l.usable, b.cuts)
+	b.links[r] = l
+	return l
+}
+
+// available is where a pool's blocks may lie: its ranges, less the Services'.
+func (b *builder) available(pool *cluster.Pool, f cluster.Family) []netip.Prefix {
+	var out []netip.Prefix
+	for _, r := range f.Ranges(pool.Pods.CIDRs.Values()) {
+		out = append(out, prefixes.Subtract([]netip.Prefix{r}, b.Cluster.Services.CIDRs.Values())...)
+	}
+	return out
+}
+
+// span is where the pool's blocks will lie. Any node may get any of the first
+// blocks; a fleet of unstated size may grow into all that nothing else uses.
+func (b *builder) span(pool *cluster.Pool, f cluster.Family) []netip.Prefix {
+	c, available := b.Cluster, b.available(pool, f)
+	nodes, mayGrow := 0, false
+	for i := range c.Nodes {
+		if other := &c.Nodes[i]; len(prefixes.Intersect(other.Pods.CIDRs.Values(), available)) > 0 {
+			nodes += other.Count.V
+			mayGrow = mayGrow || other.Count.Origin != cluster.Written
+		}
+	}
+	span := firstBlocks(available, pool.Pods.BlockSize.Of(f).V, uint64(max(nodes, 2)))
+	if mayGrow {
+		var used []netip.Prefix
+		for _, r := range slices.Concat(subnetRanges(c), occupied(c)) {
+			used = append(used, netip.PrefixFrom(r.Addr(), min(r.Bits(), pool.Pods.BlockSize.Of(f).V)).Masked())
+		}
+		span = prefixes.Union(span, prefixes.Subtract(available, used))
+	}
+	return span
+}
+
+// kindOf numbers the nodes so that those with equal numbers treat other nodes alike.
+func (b *builder) kindOf(n *Node) int {
+	var key strings.Builder
+	pool := n.Pool
+	fmt.Fprint(&key, pool.Pods, pool.SourceDestCheck.V, pool.SourceDestCheck.Unknown, pool.NodeIP.V,
+		pool.ClusterDNS.Values(), pool.LocalRanges.Values(), pool.Interfaces, pool.PodSubnets.IsSet())
+	if slices.ContainsFunc(b.Cluster.Expect, func(e cluster.Expectation) bool {
+		return e.From.V.Pool == pool.Name.V || e.To.V.Pool == pool.Name.V
+	}) {
+		key.WriteString(pool.Name.V)
+	}
+	var addrs []netip.Addr
+	for _, nic := range n.NICs {
+		fmt.Fprint(&key, nic.Name, nic.Subnet == n.Subnet)
+		for _, a := range nic.Addresses {
+			addrs = append(addrs, a.Addr())
+		}
+	}
+	for _, p := range n.Pods {
+		addrs = append(addrs, p.Addresses...)
+	}
+	for _, a := range addrs {
+		for _, list := range b.lists {
+			fmt.Fprint(&key, prefixes.Contain(list, a))
+		}
+	}
+	kind, ok := b.kinds[key.String()]
+	if !ok {
+		kind = len(b.kinds)
+		b.kinds[key.String()] = kind
+	}
+	return kind
+}

@@ -1,0 +1,143 @@
+package reach
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/plumbline-cni/plumbline/internal/cluster"
+	"github.com/plumbline-cni/plumbline/internal/fleet"
+	"github.com/plumbline-cni/plumbline/internal/prefixes"
+)
+
+// An Answer is what becomes of a flow.
+type Answer struct {
+	fleet.Flow
+	fleet.Fate
+	Reason string `json:"reason"`
+	// Trips has the flow's connections; there is at least one.
+	Trips []Trip `json:"-"`
+}
+
+// Ask walks every connection of a flow. The flow must have passed [cluster.Cluster.CheckFlow].
+func (w *World) Ask(flow fleet.Flow) Answer {
+	a := Answer{Flow: flow}
+	for _, c := range w.Conns(flow) {
+		trip := w.Walk(c)
+		a.Trips, a.Fate = append(a.Trips, trip), a.Join(trip.Fate)
+	}
+	if len(a.Trips) == 0 {
+		a.Verdict = cluster.Unknown
+		a.Trips = []Trip{{Fate: a.Fate, Cause: NoSuchFlow, Pos: w.Cluster.Nodes[0].Pos, Reason: "the pools have too few nodes for such a flow"}}
+	}
+	decisive := a.Decisive()
+	a.Reason = decisive.Reason
+	if a.Verdict == cluster.Partial || a.SeenAs == cluster.AsMixed && a.Verdict == cluster.Delivered {
+		what := "fails"
+		if a.Verdict == cluster.Delivered {
+			what = "is seen as " + string(decisive.SeenAs)
+		}
+		alike := func(t Trip) bool { return t.Fate == decisive.Fate }
+		a.Reason = fmt.Sprintf("it %s %s: %s", what, Which(a.Trips, alike), decisive.Reason)
+	}
+	return a
+}
+
+// Decisive returns the connection that best explains the answer: a dropped one before an unknown one.
+func (a Answer) Decisive() Trip {
+	for _, v := range []cluster.Verdict{cluster.Dropped, cluster.Unknown} {
+		if i := slices.IndexFunc(a.Trips, func(t Trip) bool { return t.Verdict == v }); i >= 0 {
+			return a.Trips[i]
+		}
+	}
+	// The last pod of a node is on a secondary ENI, whose way is the longer story.
+	return a.Trips[min(1, len(a.Trips)-1)]
+}
+
+// Which says what sets the chosen connections apart from the others, as in "from pool old".
+func Which(trips []Trip, chosen func(Trip) bool) string {
+	for _, trait := range traits() {
+		var in, out []string
+		for _, t := range trips {
+			if value := trait.of(t); chosen(t) {
+				in = append(in, value)
+			} else {
+				out = append(out, value)
+			}
+		}
+		slices.Sort(in)
+		in = slices.Compact(in)
+		if !slices.Contains(in, "") && !slices.ContainsFunc(out, func(v string) bool { return slices.Contains(in, v) }) {
+			return trait.label + " " + abridge(in)
+		}
+	}
+	t := trips[slices.IndexFunc(trips, chosen)]
+	return fmt.Sprintf("for some, such as from %s to %s", t.From, t.To)
+}
+
+type trait struct {
+	label string
+	of    func(Trip) string
+}
+
+// traits lists the ways in which connections differ, the most telling first.
+func traits() []trait {
+	list := []trait{{"between nodes", func(t Trip) string {
+		if t.From.Node == nil || t.To.Node == nil {
+			return ""
+		}
+		return map[bool]string{true: "that share a subnet", false: "in different subnets"}[t.From.Node.Subnet == t.To.Node.Subnet]
+	}}}
+	ends := map[string]func(Trip) fleet.Host{"from": func(t Trip) fleet.Host { return t.From }, "to": func(t Trip) fleet.Host { return t.To }}
+	add := func(label string, of func(fleet.Host, Trip) string) {
+		for _, side := range []string{"from", "to"} {
+			list = append(list, trait{side + label, func(t Trip) string { return of(ends[side](t), t) }})
+		}
+	}
+	onNode := func(of func(*fleet.Node) string) func(fleet.Host, Trip) string {
+		return func(h fleet.Host, _ Trip) string {
+			if h.Node == nil {
+				return ""
+			}
+			return of(h.Node)
+		}
+	}
+	add(" pool", onNode(func(n *fleet.Node) string { return n.Pool.Name.V }))
+	add(" subnet", onNode(func(n *fleet.Node) string { return n.Subnet.Name.V }))
+	add(" pods on", func(h fleet.Host, _ Trip) string {
+		if h.Pod == nil || h.Node.Pool.Pods.Addresses.V != cluster.AWSENI {
+			return ""
+		}
+		return map[bool]string{true: "the primary ENI", false: "secondary ENIs"}[prefixes.Contain(h.Node.NICs[0].Assigned, h.Pod.Addresses[0])]
+	})
+	add("", func(h fleet.Host, _ Trip) string { return abridgeRanges(h.Stands) })
+	add(" pods in blocks like", func(h fleet.Host, _ Trip) string {
+		if h.Pod == nil {
+			return ""
+		}
+		return abridgeRanges(h.Node.Blocks)
+	})
+	return append(list, trait{"between pools", func(t Trip) string {
+		if t.From.Node == nil || t.To.Node == nil {
+			return ""
+		}
+		return t.From.Node.Pool.Name.V + " -> " + t.To.Node.Pool.Name.V
+	}})
+}
+
+func abridgeRanges(ranges []netip.Prefix) string {
+	texts := make([]string, len(ranges))
+	for i, r := range ranges {
+		texts[i] = r.String()
+	}
+	return abridge(texts)
+}
+
+func abridge(words []string) string {
+	const shown = 4
+	if len(words) > shown {
+		return fmt.Sprintf("%s and %d more", strings.Join(words[:shown], ", "), len(words)-shown)
+	}
+	return strings.Join(words, ", ")
+}

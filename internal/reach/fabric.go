@@ -1,0 +1,216 @@
+package reach
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/plumbline-cni/plumbline/internal/cluster"
+	"github.com/plumbline-cni/plumbline/internal/fleet"
+	"github.com/plumbline-cni/plumbline/internal/prefixes"
+)
+
+func (w *World) indexOwners() {
+	w.owners = map[netip.Prefix]*fleet.NIC{}
+	for _, n := range w.Nodes {
+		for _, nic := range n.NICs {
+			for _, p := range nic.Assigned {
+				w.owners[p] = nic
+				w.lengths = append(w.lengths, p.Bits())
+			}
+		}
+	}
+	slices.Sort(w.lengths)
+	w.lengths = slices.Compact(w.lengths)
+}
+
+// owner returns the interface that a was assigned to, or nil.
+func (w *World) owner(a netip.Addr) *fleet.NIC {
+	for _, bits := range slices.Backward(w.lengths) {
+		if p, err := a.Prefix(bits); err == nil && w.owners[p] != nil {
+			return w.owners[p]
+		}
+	}
+	return nil
+}
+
+// blockOf returns the node whose block holds a, and that block.
+func (w *World) blockOf(a netip.Addr) (*fleet.Node, netip.Prefix) {
+	for _, n := range w.Nodes {
+		for _, b := range n.Blocks {
+			if b.Contains(a) {
+				return n, b
+			}
+		}
+	}
+	return nil, netip.Prefix{}
+}
+
+// ontoLink takes a packet from a node's interface, addressed to the next hop via if there is one.
+func (k *walk) ontoLink(nic *fleet.NIC, via netip.Addr) bool {
+	at := nic.Node.Name + " " + nic.Name
+	if nic.Subnet == nil {
+		if far := k.farEnd(); far.Node != nil && nic.Addresses[0].Contains(via) && via != fleet.Router(nic.Addresses[0]) || k.owner(k.packet.dst) != nil && k.owner(k.packet.dst).Subnet == nil {
+			return k.stop(at, IsolatedInterface, nic.Where, "interface %q is in no subnet, so nodes cannot reach each other by it", nic.Name)
+		}
+		return k.stop(at, InterfaceUnknown, nic.Where, "it leaves by interface %q, and nothing says what lies beyond", nic.Name)
+	}
+	if !k.passesCheck(nic, k.packet.src, "from") {
+		return false
+	}
+	if fleet.IsMetadata(k.packet.dst) {
+		return k.toMetadata(nic)
+	}
+	if next := k.owner(via); next != nil && next.Subnet == nic.Subnet {
+		k.step(fmt.Sprintf("subnet %s", nic.Subnet.Name.V), nic.Subnet.Pos, "handed to %s on the shared link", next.Node.Name)
+		return k.toNIC(next)
+	}
+	return k.throughFabric(nic.Subnet)
+}
+
+// passesCheck applies the source/destination check to one of the packet's addresses.
+func (k *walk) passesCheck(nic *fleet.NIC, a netip.Addr, direction string) bool {
+	check, at := nic.Node.Pool.SourceDestCheck, nic.Node.Name+" "+nic.Name
+	switch {
+	case prefixes.Contain(nic.Assigned, a):
+	case check.Unknown:
+		k.doubtful(at, FabricUnknown, check.Pos, "nothing says whether the fabric carries packets %s addresses that it didn't assign", direction)
+	case check.V && nic.Node.Assigned(a):
+		pods := &nic.Node.Pool.Pods
+		return k.stop(at, AsymmetricPath, pods.Masquerade.Of(cluster.FamilyOf(a)).Pos,
+			"a packet %s %s takes %s, which doesn't own that address, and the source/destination check drops it", direction, a, nic.Name)
+	case check.V:
+		return k.stopSource(at, SourceDestCheck, check.Pos, "the source/destination check of pool %q drops packets %s pods' addresses", nic.Node.Pool.Name.V, direction)
+	}
+	return true
+}
+
+func (k *walk) toNIC(nic *fleet.NIC) bool {
+	return k.passesCheck(nic, k.packet.dst, "to") && k.throughNode(k.nodes[nic.Node], nic.Name)
+}
+
+func (k *walk) toMetadata(nic *fleet.NIC) bool {
+	provider := k.Cluster.Network.Provider
+	switch {
+	case provider.V == cluster.OtherProvider:
+		return k.stop("fabric", FabricUnknown, provider.Pos, "nothing says whether this provider has a metadata service")
+	case provider.V == cluster.Metal || k.packet.dst != fleet.MetadataAddr(provider.V, cluster.FamilyOf(k.packet.dst)):
+		return k.stop("fabric", NoRoute, provider.Pos, "%s has no metadata service there", provider.V)
+	case !nic.Node.Assigned(k.packet.src):
+		return k.stopSource("metadata", MetadataClosed, provider.Pos, "the metadata service answers only addresses that the cloud assigned to the node")
+	}
+	return k.arrive(fleet.Host{Kind: cluster.MetadataParty}, provider.Pos)
+}
+
+// A fabricRoute is one entry of a subnet's route table.
+type fabricRoute struct {
+	bits   int
+	follow func() bool
+}
+
+// throughFabric routes a packet by the table of the subnet that it comes from.
+// From anywhere else, subnet is nil, and only the network's own routes apply.
+func (k *walk) throughFabric(subnet *cluster.Subnet) bool {
+	network, dst, at := &k.Cluster.Network, k.packet.dst, "fabric"
+	if subnet != nil {
+		at = "subnet " + subnet.Name.V
+	}
+	if k.looping(at) {
+		return false
+	}
+	if nic := k.owner(dst); nic != nil && nic.Subnet != nil {
+		k.step(at, nic.Subnet.CIDRs.Pos, "the address is assigned to %s %s", nic.Node.Name, nic.Name)
+		return k.toNIC(nic)
+	}
+	for _, e := range network.Endpoints {
+		inVPC := e.Type.V == cluster.InterfaceEndpoint && !k.IsInternet(dst)
+		routed := e.Type.V == cluster.GatewayEndpoint && subnet != nil && slices.Contains(e.Subnets.Values(), subnet.Name.V)
+		if (inVPC || routed) && dst == k.CloudAddr(e.Name.V, cluster.FamilyOf(dst)) {
+			k.step(at, e.Pos, "routed to the %s endpoint", e.Type.V)
+			return k.arrive(fleet.Host{Kind: cluster.CloudParty, Name: e.Name.V}, e.Pos)
+		}
+	}
+
+	// The longest prefix wins, and of equal ones the first offered.
+	best := fabricRoute{bits: -1}
+	offer := func(ranges []netip.Prefix, follow func() bool) {
+		for _, r := range ranges {
+			if r.Contains(dst) && r.Bits() > best.bits {
+				best = fabricRoute{r.Bits(), follow}
+			}
+		}
+	}
+	offer(network.ControlPlane.CIDRs.Values(), func() bool {
+		return k.arrive(fleet.Host{Kind: cluster.ControlPlaneParty}, network.ControlPlane.Pos)
+	})
+	holder, block := k.blockOf(dst)
+	routesPods := network.RoutesPods.Of(cluster.FamilyOf(dst))
+	if holder != nil && (routesPods.V || routesPods.Unknown) {
+		offer([]netip.Prefix{block}, func() bool { return k.toBlock(at, holder, *routesPods) })
+	}
+	nobody := func() bool { return k.noRoute(at, subnet) }
+	offer(network.CIDRs.Values(), nobody)
+	for i := range network.Subnets {
+		offer(network.Subnets[i].CIDRs.Values(), nobody)
+	}
+	if subnet == nil {
+		offer([]netip.Prefix{cluster.FamilyOf(dst).Everything()}, nobody)
+		return best.follow()
+	}
+	for i := range network.Peers {
+		if peer := &network.Peers[i]; prefixes.Contain(peer.CIDRs.Values(), dst) && slices.Contains(peer.Subnets.Values(), subnet.Name.V) {
+			offer(peer.CIDRs.Values(), func() bool { return k.toPeer(at, peer, peer.CIDRs.Pos) })
+		}
+	}
+	offer([]netip.Prefix{fleet.NAT64Range()}, func() bool { return k.throughNAT64(at, subnet) })
+	offer([]netip.Prefix{cluster.FamilyOf(dst).Everything()}, func() bool { return k.outOf(at, subnet) })
+	return best.follow()
+}
+
+func (k *walk) toBlock(at string, holder *fleet.Node, routesPods cluster.Value[bool]) bool {
+	if routesPods.Unknown {
+		k.doubtful(at, FabricUnknown, routesPods.Pos, "nothing says whether the fabric has routes to the nodes' pod blocks")
+	}
+	if f := cluster.FamilyOf(k.packet.dst); !holder.NICs[0].Addr(f).IsValid() {
+		return k.stop(at, NoAddress, holder.Subnet.CIDRs.Pos, "subnet %q has no %s range, so no such route can lead to its nodes", holder.Subnet.Name.V, f.Title())
+	}
+	k.step(at, routesPods.Pos, "the pod block is routed to %s", holder.Name)
+	return k.toNIC(holder.NICs[0])
+}
+
+// routesTo reports whether the fabric has, or may have, a route to one of the cluster's addresses.
+func (k *walk) routesTo(a netip.Addr) bool {
+	if nic := k.owner(a); nic != nil {
+		return nic.Subnet != nil
+	}
+	routesPods := k.Cluster.Network.RoutesPods.Of(cluster.FamilyOf(a))
+	holder, _ := k.blockOf(a)
+	return holder != nil && (routesPods.V || routesPods.Unknown)
+}
+
+// noRoute ends a walk whose destination the fabric cannot deliver to, and says whose address that is.
+func (k *walk) noRoute(at string, from *cluster.Subnet) bool {
+	network, dst, far := &k.Cluster.Network, k.packet.dst, k.farEnd()
+	routesPods := network.RoutesPods.Of(cluster.FamilyOf(dst))
+	nic := k.owner(dst)
+	switch {
+	case nic != nil:
+		return k.stop(at, IsolatedInterface, nic.Where, "interface %q is in no subnet, so nothing else can reach it", nic.Name)
+	case far.Pod != nil && k.replying:
+		return k.stopSource(at, NoReturnRoute, routesPods.Pos, "the fabric has no route back to pods' addresses")
+	case far.Pod != nil && far.Node.Pool.Pods.Addresses.V == cluster.NodeLocal:
+		return k.misdelivered(at, far.Node, "")
+	case far.Pod != nil:
+		return k.stop(at, NoPodRoute, routesPods.Pos, "the packet is not tunnelled, and the fabric has no route to the nodes' pod blocks")
+	case far.Kind == cluster.PeerParty && from != nil:
+		peer := k.Cluster.Peer(far.Name)
+		if !slices.Contains(peer.Subnets.Values(), from.Name.V) {
+			return k.stop(at, NoRoute, peer.Subnets.Pos, "subnet %q has no route to peer %q", from.Name.V, far.Name)
+		}
+		return k.stop(at, ShadowedRoute, peer.CIDRs.Pos, "the network's own range covers %s of peer %q", dst, far.Name)
+	case far.Kind == cluster.AddressParty && (prefixes.Contain(network.CIDRs.Values(), dst) || prefixes.Contain(k.Cluster.Services.CIDRs.Values(), dst)):
+		return k.stop(at, FabricUnknown, network.CIDRs.Pos, "%s is the cluster's own, and the spec names nothing that has it", dst)
+	default:
+		return k.stop(at, NoRoute, network.Pos, "nothing routes %s", dst)
+	}
+}

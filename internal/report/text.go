@@ -1,0 +1,131 @@
+// Package report writes results for people. Their JSON form is their types' own.
+package report
+
+import (
+	"fmt"
+	"io"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"unicode"
+
+	"github.com/plumbline-cni/plumbline/internal/check"
+	"github.com/plumbline-cni/plumbline/internal/fleet"
+	"github.com/plumbline-cni/plumbline/internal/reach"
+)
+
+// Plain keeps text from an input file from steering the terminal. Line breaks and tabs stay.
+func Plain(text string) string {
+	var b strings.Builder
+	for _, r := range text {
+		if unicode.IsGraphic(r) || r == '\n' || r == '\t' {
+			b.WriteRune(r)
+		} else {
+			b.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
+		}
+	}
+	return b.String()
+}
+
+// line is Plain for text that must stay in its line and column.
+func line(text string) string {
+	return strings.NewReplacer("\n", `\n`, "\t", `\t`).Replace(Plain(text))
+}
+
+// table aligns rows, the first of which is the heading.
+func table(w io.Writer, rows [][]string) {
+	var out strings.Builder
+	t := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		for i := range row {
+			row[i] = line(row[i])
+		}
+		fmt.Fprintln(t, strings.Join(row, "\t"))
+	}
+	_ = t.Flush() // a Builder cannot fail
+	for text := range strings.Lines(out.String()) {
+		fmt.Fprintln(w, strings.TrimRight(text, " \n"))
+	}
+}
+
+func ends(f fleet.Flow) []string {
+	to := f.To.String()
+	if f.Port != 0 {
+		to += " port " + strconv.Itoa(f.Port)
+	}
+	return []string{f.From.String(), to, string(f.Family)}
+}
+
+func count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}
+
+// Check writes the flow matrix, the assumptions and the findings.
+func Check(w io.Writer, r *check.Result) {
+	rows := [][]string{{"FROM", "TO", "FAMILY", "VERDICT", "SEEN AS", "WHY NOT"}}
+	for _, a := range r.Flows {
+		why := a.Reason
+		if a.Decisive().Cause == "" {
+			why = ""
+		}
+		rows = append(rows, append(ends(a.Flow), string(a.Verdict), string(a.SeenAs), why))
+	}
+	table(w, rows)
+	fmt.Fprintln(w, "\nAssumptions:")
+	for _, text := range r.Assumptions {
+		fmt.Fprintln(w, "  -", line(text))
+	}
+	fmt.Fprintln(w)
+	tally := map[check.Severity]int{}
+	for _, f := range r.Findings {
+		tally[f.Severity]++
+		fmt.Fprintf(w, "%s: %s: %s [%s]\n", line(f.Position.String()), f.Severity, line(f.Message), f.ID)
+		if f.Ignored != "" {
+			fmt.Fprintf(w, "\tignored: %s\n", line(f.Ignored))
+		} else {
+			fmt.Fprintf(w, "\t%s\n", line(f.Remedy))
+		}
+	}
+	fmt.Fprintf(w, "%s modelled: %s, %s\n", count(len(r.Flows), "flow"), count(tally[check.Error], "error"), count(tally[check.Warning], "warning"))
+}
+
+// An Explanation is a flow's answer, and the way of the connection that decided it.
+type Explanation struct {
+	reach.Answer
+	Steps []reach.Step `json:"steps"`
+}
+
+// Explain writes the answer, then the hops there and back.
+func Explain(w io.Writer, e Explanation) {
+	fmt.Fprintf(w, "%s: %s\n", line(e.Flow.String()), e.Fate)
+	fmt.Fprintf(w, "%s: %s\n", line(e.Decisive().Pos.String()), line(e.Reason))
+	if len(e.Steps) == 0 {
+		return
+	}
+	rows := [][]string{{"", "AT", "SOURCE", "DESTINATION", "LINE", "OUTCOME"}}
+	for i, s := range e.Steps {
+		leg := ""
+		if i == 0 {
+			leg = "out"
+		} else if s.Reply && !e.Steps[i-1].Reply {
+			leg = "back"
+		}
+		source, destination := "-", "-"
+		if s.Source.IsValid() {
+			source = s.Source.String()
+		}
+		if s.Destination.IsValid() {
+			destination = s.Destination.String()
+		}
+		pos := s.Position
+		pos.File = filepath.Base(pos.File)
+		rows = append(rows, []string{leg, s.At, source, destination, pos.String(), s.Outcome})
+	}
+	fmt.Fprintln(w)
+	table(w, rows)
+	fmt.Fprintln(w, "\nThe nodes, pods and their addresses are stand-ins.")
+}
