@@ -35,7 +35,7 @@ func parseJSON(name, text string) ([]*Node, cluster.Problems, bool) {
 			return nil, cluster.Problems{refusal}, true
 		}
 		if err != nil {
-			return nil, nil, false
+			return nil, nil, false //nolint:nilerr // it may be YAML, and if not, that parser says where it goes wrong
 		}
 		documents = append(documents, root)
 	}

@@ -241,7 +241,7 @@ func TestMeanings(t *testing.T) {
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			d := valid(t, manifestWith(tc.keys))
-			for _, claim := range strings.Fields(tc.want) {
+			for claim := range strings.FieldsSeq(tc.want) {
 				path, want, _ := strings.Cut(claim, "=")
 				if got, _ := lookup(d, expand.Replace(path)); got != want {
 					t.Errorf("%s: got %s, want %s", path, got, want)
