@@ -111,11 +111,14 @@ func (n *Node) Word() (string, error) {
 		return "", n.Mismatch("a single value")
 	case len(word) > longest:
 		return "", fmt.Errorf("%s is longer than the limit of %d bytes", Quote(word), longest)
-	case strings.ContainsFunc(word, func(r rune) bool { return !unicode.IsGraphic(r) }):
+	case strings.ContainsFunc(word, isHidden):
 		return "", fmt.Errorf("%s holds a control or invisible character", Quote(word))
 	}
 	return word, nil
 }
+
+// isHidden spares the two joiners, which emoji and several scripts need.
+func isHidden(r rune) bool { return !unicode.IsGraphic(r) && r != '\u200c' && r != '\u200d' }
 
 // Verbatim reads a scalar's text as it stands. It may span lines, but holds nothing that drives a terminal.
 func (n *Node) Verbatim() (string, error) {

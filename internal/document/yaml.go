@@ -163,11 +163,15 @@ func syntaxProblem(name, text string, err error) cluster.Problem {
 		problem.Message += fmt.Sprintf(" (%s that starts on line %d)", failure.ContextMsg, failure.ContextMark.Line)
 	}
 	line := lineOf(text, pos.Line)
-	switch indent := line[:len(line)-len(strings.TrimLeft(line, " \t\u00a0"))]; {
+	switch indent := line[:len(line)-len(strings.TrimLeft(line, " \t"))]; {
 	case strings.Contains(indent, "\t"):
 		problem.Remedy = "indent with spaces, not tabs"
-	case strings.Contains(indent, "\u00a0"):
-		problem.Remedy = "indent with plain spaces: this line has no-break spaces"
+	case strings.HasPrefix(line, "```"):
+		problem.Remedy = "remove the Markdown fence around the document"
+	case strings.Contains(text, "\u00a0"):
+		// The parser takes one for a letter, and stumbles only some lines on.
+		first := newCursor(name, text).at(strings.Index(text, "\u00a0"))
+		problem.Remedy = fmt.Sprintf("replace the no-break spaces by plain ones; the first is at %s", first)
 	case strings.Contains(line, "{{"):
 		problem.Remedy = "if the file is a template, render it first"
 	case strings.Contains(line, "::"):
