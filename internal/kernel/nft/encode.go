@@ -7,7 +7,6 @@ import (
 
 	"github.com/google/nftables/expr"
 	"github.com/google/nftables/userdata"
-	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 
 	"github.com/plumbline-cni/plumbline/internal/kernel/nfnetlink"
@@ -114,9 +113,9 @@ func (s Set) entries() []entry {
 	for _, e := range s.Elements {
 		out = append(out, e.entry())
 	}
-	for _, p := range s.ranges {
-		out = append(out, entry{key: string(p.Addr().AsSlice())})
-		if after := netipx.PrefixLastIP(p).Next(); after.IsValid() {
+	for _, r := range s.ranges {
+		out = append(out, entry{key: string(r.From().AsSlice())})
+		if after := r.To().Next(); after.IsValid() {
 			out = append(out, entry{key: string(after.AsSlice()), end: true})
 		}
 	}

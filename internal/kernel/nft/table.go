@@ -20,10 +20,10 @@ import (
 	"slices"
 	"strings"
 
+	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
-	"github.com/plumbline-cni/plumbline/internal/prefixes"
 )
 
 // A Family says which packets a table sees.
@@ -107,12 +107,31 @@ type Set struct {
 	Elements  []Element
 
 	interval bool
-	ranges   []netip.Prefix
+	ranges   []span
 }
 
 // RangeSet is the set of those ranges that are of the family. They may overlap.
 func RangeSet(name string, f cluster.Family, ranges []netip.Prefix) Set {
-	return Set{Name: name, Key: []Type{AddrType(f)}, interval: true, ranges: prefixes.Union(f.Ranges(ranges))}
+	var b netipx.IPSetBuilder
+	for _, p := range f.Ranges(ranges) {
+		b.AddPrefix(p)
+	}
+	merged, _ := b.IPSet() // fails only on invalid prefixes, which it leaves out
+	s := Set{Name: name, Key: []Type{AddrType(f)}, interval: true}
+	for _, r := range merged.Ranges() {
+		s.ranges = append(s.ranges, span{r})
+	}
+	return s
+}
+
+// A span is a run of addresses, which prints as a prefix if it is one.
+type span struct{ netipx.IPRange }
+
+func (s span) String() string {
+	if p, ok := s.Prefix(); ok {
+		return p.String()
+	}
+	return s.IPRange.String()
 }
 
 // An Element is a member of a set. It has Data if the set is a map.

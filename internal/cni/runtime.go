@@ -1,0 +1,101 @@
+//go:build linux
+
+package cni
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"math"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/containernetworking/cni/pkg/types"
+
+	"github.com/plumbline-cni/plumbline/internal/cluster"
+	"github.com/plumbline-cni/plumbline/internal/datapath"
+)
+
+// runtimeConfig reads what the runtime asks for this one pod.
+func (d *decoder) runtimeConfig(raw json.RawMessage) (ports []datapath.Port, addresses []netip.Addr) {
+	const in = "runtimeConfig."
+	asked := d.object(in, raw, []string{"portMappings", "ips"}, map[string]string{
+		"bandwidth": "declare that capability on the bandwidth plugin, chained after this one",
+		"mac":       "declare that capability on the tuning plugin, chained after this one",
+	})
+	var mappings []portMapping
+	if d.into(&mappings, in+"portMappings", asked["portMappings"], "a list of {hostPort, containerPort, protocol, hostIP}") {
+		for _, m := range mappings {
+			if port, err := m.port(); err != nil {
+				d.invalid("portMappings", err)
+			} else {
+				ports = append(ports, port)
+			}
+		}
+	}
+	for _, text := range value[[]string](d, in+"ips", asked["ips"], "a list of addresses").V {
+		a, err := netip.ParseAddr(text)
+		if p, errPrefix := netip.ParsePrefix(text); errPrefix == nil {
+			a, err = p.Addr(), nil // the network decides the length
+		}
+		switch a = a.Unmap(); {
+		case err != nil || a.Zone() != "":
+			d.add(types.ErrInvalidNetworkConfig, fmt.Sprintf("ips: %q is not an address", text), "write one like 10.0.0.7 or 10.0.0.7/24")
+		case cluster.FamilyOf(a).Addr(addresses).IsValid():
+			d.add(types.ErrInvalidNetworkConfig, fmt.Sprintf("ips: %s is a second %s address", a, cluster.FamilyOf(a).Title()),
+				"ask for at most one per family")
+		default:
+			addresses = append(addresses, a)
+		}
+	}
+	return ports, addresses
+}
+
+// A portMapping's keys match in any letter case, which Nomad needs.
+type portMapping struct {
+	HostPort, ContainerPort int
+	Protocol, HostIP        string
+}
+
+func (m portMapping) port() (datapath.Port, error) {
+	for _, number := range []int{m.HostPort, m.ContainerPort} {
+		if number < 1 || number > math.MaxUint16 {
+			return datapath.Port{}, fmt.Errorf("%d is not a port: give hostPort and containerPort from 1 to 65535", number)
+		}
+	}
+	protocol := cmp.Or(datapath.Protocol(strings.ToLower(m.Protocol)), datapath.TCP)
+	if !slices.Contains(datapath.Protocols(), protocol) {
+		return datapath.Port{}, fmt.Errorf("unknown protocol %q: use tcp, udp or sctp", m.Protocol)
+	}
+	var host netip.Addr
+	if m.HostIP != "" {
+		var err error
+		if host, err = netip.ParseAddr(m.HostIP); err != nil || host.Zone() != "" {
+			return datapath.Port{}, fmt.Errorf("hostIP %q is not an address: give one of the node's, or leave it out", m.HostIP)
+		}
+	}
+	if host == netip.IPv6Loopback() {
+		return datapath.Port{}, fmt.Errorf("the kernel cannot pass hostIP %s on to a pod: use 127.0.0.1", host)
+	}
+	return datapath.Port{Protocol: protocol, Host: netip.AddrPortFrom(host.Unmap(), uint16(m.HostPort)), To: uint16(m.ContainerPort)}, nil
+}
+
+// workloadName finds in CNI_ARGS what Kubernetes or Nomad calls the pod. A job's
+// author can set these, so they serve only in messages.
+func workloadName(cniArgs string) string {
+	args := map[string]string{}
+	for pair := range strings.SplitSeq(cniArgs, ";") {
+		key, text, _ := strings.Cut(pair, "=")
+		args[key] = text
+	}
+	const longest = 320
+	switch {
+	case args["K8S_POD_NAME"] != "":
+		return fmt.Sprintf("pod %.*q", longest, args["K8S_POD_NAMESPACE"]+"/"+args["K8S_POD_NAME"])
+	case args["NOMAD_JOB_ID"] != "":
+		return fmt.Sprintf("job %.*q", longest, args["NOMAD_JOB_ID"])
+	default:
+		return ""
+	}
+}

@@ -1,0 +1,285 @@
+//go:build linux
+
+package datapath
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"go4.org/netipx"
+	"golang.org/x/sys/unix"
+
+	"github.com/plumbline-cni/plumbline/internal/cluster"
+	"github.com/plumbline-cni/plumbline/internal/kernel/rtnl"
+	"github.com/plumbline-cni/plumbline/internal/plan"
+	"github.com/plumbline-cni/plumbline/internal/prefixes"
+)
+
+// A Wiring is a pod's connection to its node, as it was made.
+type Wiring struct {
+	// Bridge is nil on a routed network.
+	Bridge, Veth, Inside *netlink.LinkAttrs
+	Addresses            []Address
+}
+
+// An Address is a pod's place in one stack.
+type Address struct {
+	Stack   *plan.Stack
+	Prefix  netip.Prefix // as it stands on the interface
+	Gateway netip.Addr
+	// Routes are the destinations that the pod reaches through the gateway.
+	Routes []netip.Prefix
+}
+
+// ErrInterfaceTaken means that the pod has an interface of the name, and not from this attachment.
+var ErrInterfaceTaken = errors.New("the pod already has an interface of that name")
+
+// CanWire reports an error if something else has the name in the namespace.
+func (k *Kernel) CanWire(veth string, ns *rtnl.Namespace, name string) error {
+	_, _, err := k.findPair(veth, ns, name)
+	return err
+}
+
+// findPair returns those of an attachment's two ends that exist. Without the inner, the outer leads elsewhere.
+func (k *Kernel) findPair(veth string, ns *rtnl.Namespace, name string) (outer, inner netlink.Link, err error) {
+	if outer, err = k.route.Find(veth); err != nil {
+		return nil, nil, err
+	}
+	if inner, err = ns.Find(name); inner == nil {
+		return outer, nil, err
+	}
+	if outer == nil || inner.Attrs().ParentIndex != outer.Attrs().Index || outer.Attrs().ParentIndex != inner.Attrs().Index {
+		return nil, nil, fmt.Errorf("%s in %s: %w", name, ns.Path, ErrInterfaceTaken)
+	}
+	return outer, inner, nil
+}
+
+// IsWired reports whether the veth exists. It does for as long as its pod's namespace.
+func (k *Kernel) IsWired(veth string) (bool, error) {
+	link, err := k.route.Find(veth)
+	return link != nil, err
+}
+
+// Unwire removes the veth, and with it the pod's interface and routes. The kernel takes some 20 ms over that.
+func (k *Kernel) Unwire(veth string) error { return k.route.Remove(veth) }
+
+// Wire connects the pod, and returns once packets can pass. It adds what is
+// missing from a connection that exists, and keeps what later plugins changed.
+func (k *Kernel) Wire(network *plan.Network, pod *Pod, ns *rtnl.Namespace, name string) (*Wiring, error) {
+	w := wirer{Kernel: k, network: network, pod: pod, ns: ns, name: name}
+	for _, step := range []func() error{w.locate, w.pair, w.configure, w.raise, w.nodeEnd, w.podEnd, w.await} {
+		if err := step(); err != nil {
+			return nil, err
+		}
+	}
+	wiring := &Wiring{Veth: w.outer.Attrs(), Inside: w.inner.Attrs(), Addresses: w.addresses}
+	if w.bridge != nil {
+		wiring.Bridge = w.bridge.Attrs()
+	}
+	return wiring, nil
+}
+
+// A wirer is one run of [Kernel.Wire]. Its methods follow in the order in which they run.
+type wirer struct {
+	*Kernel
+	network *plan.Network
+	pod     *Pod
+	ns      *rtnl.Namespace
+	name    string
+
+	addresses            []Address
+	bridge, outer, inner netlink.Link
+}
+
+func (w *wirer) has(f cluster.Family) bool { return f.Addr(w.pod.Addresses).IsValid() }
+
+func (w *wirer) locate() (err error) {
+	for _, a := range w.pod.Addresses {
+		stack, block, ok := Locate(w.network, a)
+		if !ok {
+			return fmt.Errorf("network %q has no address %s", w.network.Name, a)
+		}
+		prefix := prefixes.Single(a)
+		if w.network.Link == cluster.Bridge {
+			prefix = netip.PrefixFrom(a, block.Prefix.Bits())
+		}
+		w.addresses = append(w.addresses, Address{Stack: stack, Prefix: prefix, Gateway: block.Gateway})
+	}
+	if w.network.Link == cluster.Bridge {
+		w.bridge, err = w.route.Need(BridgeName(w.network.Name))
+	}
+	return err
+}
+
+// Locate finds the block from which the network could give a pod the address.
+func Locate(network *plan.Network, a netip.Addr) (*plan.Stack, plan.Block, bool) {
+	if stack := network.Stack(cluster.FamilyOf(a)); stack != nil {
+		for _, b := range stack.Blocks {
+			if netipx.IPRangeFrom(b.Usable()).Contains(a) {
+				return stack, b, true
+			}
+		}
+	}
+	return nil, plan.Block{}, false
+}
+
+func (w *wirer) pair() (err error) {
+	if w.outer, w.inner, err = w.findPair(w.pod.Veth, w.ns, w.name); err != nil || w.inner != nil {
+		return err
+	}
+	if w.outer != nil {
+		if err := w.Unwire(w.pod.Veth); err != nil {
+			return err
+		}
+	}
+	attrs := netlink.NewLinkAttrs()
+	attrs.Name, attrs.MTU, attrs.HardwareAddr = w.pod.Veth, w.network.MTU, macFor(w.pod.Veth)
+	attrs.NumTxQueues, attrs.NumRxQueues = 1, 1 // the default is one per processor, and slow to make
+	err = w.route.LinkAdd(&netlink.Veth{
+		LinkAttrs: attrs, PeerName: w.name, PeerNamespace: netlink.NsFd(w.ns.FD), PeerTxQLen: -1,
+		// Neighbors' caches stay right when an address passes to another pod.
+		PeerHardwareAddr: macFor(w.pod.Addresses[0].String()),
+	})
+	if err != nil {
+		return fmt.Errorf("add veth %s: %w", w.pod.Veth, err)
+	}
+	if w.outer, err = w.route.Need(w.pod.Veth); err != nil {
+		return err
+	}
+	w.inner, err = w.ns.Need(w.name)
+	return err
+}
+
+func (w *wirer) configure() error {
+	outer := nodeSide(w.pod.Veth, w.has(cluster.IPv4), w.has(cluster.IPv6))
+	if w.bridge != nil {
+		outer = []setting{withoutIPv6(w.pod.Veth)}
+	}
+	if _, err := ensure(outer); err != nil {
+		return err
+	}
+	return w.ns.Do(func() error {
+		_, err := ensure(podSide(w.name, w.has(cluster.IPv6)))
+		return err
+	})
+}
+
+func (w *wirer) raise() error {
+	if w.bridge != nil {
+		if err := w.join(w.bridge, w.outer, w.network.Hairpin); err != nil {
+			return err
+		}
+	}
+	loopback := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 1}} // in every namespace
+	if err := errors.Join(w.ns.LinkSetUp(loopback), w.ns.LinkSetUp(w.inner), w.route.LinkSetUp(w.outer)); err != nil {
+		return fmt.Errorf("bring up the links of %s: %w", w.ns.Path, err)
+	}
+	if err := w.route.AwaitRunning(w.outer); err != nil {
+		return err
+	}
+	return w.ns.AwaitRunning(w.inner)
+}
+
+// gateways lists the node's addresses on the pod's link.
+func (w *wirer) gateways() []netip.Prefix {
+	var out []netip.Prefix
+	for _, a := range w.addresses {
+		if a.Gateway != linkLocalGateway.Addr() {
+			out = append(out, prefixes.Single(a.Gateway))
+		}
+	}
+	if w.has(cluster.IPv6) {
+		out = append(out, linkLocalGateway)
+	}
+	return out
+}
+
+// nodeEnd has a routed veth hold the gateway's address. A fixed neighbor entry
+// in its place would go wrong when a later plugin changes a MAC address.
+func (w *wirer) nodeEnd() error {
+	if w.bridge != nil {
+		return nil
+	}
+	for _, gateway := range w.gateways() {
+		if err := w.route.AddAddress(w.outer, gateway); err != nil {
+			return err
+		}
+	}
+	for _, a := range w.addresses {
+		// Replace, since the veth of the address's last holder may still be on its way out.
+		r := route{table: plan.MainTable, to: a.Prefix, link: w.pod.Veth}
+		if err := w.route.RouteReplace(r.encode(w.outer.Attrs().Index)); err != nil {
+			return fmt.Errorf("add route %s: %w", r, err)
+		}
+	}
+	return nil
+}
+
+func (w *wirer) podEnd() error {
+	existing, err := w.ns.Routes(netlink.Route{}, 0)
+	if err != nil {
+		return err
+	}
+	for i := range w.addresses {
+		a := &w.addresses[i]
+		if err := w.ns.AddAddress(w.inner, a.Prefix); err != nil {
+			return err
+		}
+		if w.bridge == nil {
+			if err := w.podRoute(prefixes.Single(a.Gateway), netip.Addr{}); err != nil {
+				return err
+			}
+		}
+		everything := a.Stack.Family.Everything()
+		a.Routes = []netip.Prefix{everything}
+		if slices.ContainsFunc(existing, func(r netlink.Route) bool {
+			return prefixOf(r.Dst) == everything && r.LinkIndex != w.inner.Attrs().Index
+		}) {
+			a.Routes = slices.DeleteFunc(slices.Clone(a.Stack.Ranges), func(p netip.Prefix) bool { return p == a.Prefix.Masked() })
+		}
+		for _, to := range a.Routes {
+			if err := w.podRoute(to, a.Gateway); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (w *wirer) podRoute(to netip.Prefix, via netip.Addr) error {
+	r := route{table: plan.MainTable, to: to, link: w.name, via: via}
+	request := r.encode(w.inner.Attrs().Index)
+	request.Flags = 0
+	add := w.ns.RouteAdd
+	if !via.IsValid() {
+		add = w.ns.RouteAppend // another interface of the pod may have the same gateway
+	}
+	if err := add(request); err != nil && !errors.Is(err, unix.EEXIST) {
+		return fmt.Errorf("add route %s in the pod: %w", r, err)
+	}
+	return nil
+}
+
+func (w *wirer) await() error {
+	holder := w.outer
+	if w.bridge != nil {
+		holder = w.bridge
+		if err := w.route.AwaitRunning(w.bridge); err != nil {
+			return err
+		}
+	}
+	for _, gateway := range w.gateways() {
+		if err := w.route.AwaitAddress(holder, gateway.Addr()); err != nil {
+			return err
+		}
+	}
+	for _, a := range w.pod.Addresses {
+		if err := w.ns.AwaitAddress(w.inner, a); err != nil {
+			return err
+		}
+	}
+	return nil
+}

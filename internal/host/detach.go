@@ -1,0 +1,79 @@
+//go:build linux
+
+package host
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/plumbline-cni/plumbline/internal/datapath"
+	"github.com/plumbline-cni/plumbline/internal/ipam"
+)
+
+// Detach removes whatever exists of the attachment. It needs no plan, no lease and no namespace.
+func Detach(dirs Dirs, attachment ipam.Attachment) error {
+	kernel, err := datapath.Open()
+	if err != nil {
+		return err
+	}
+	n := &node{kernel: kernel}
+	defer n.close()
+	lease, err := n.releaseKey(dirs, attachment.Key())
+	if errors.Is(err, ErrBusy) {
+		return err
+	}
+	n.unlock()
+	// The kernel frees the deleted elements meanwhile, so closing need not wait for that too.
+	if err := kernel.Unwire(attachment.Key()); err != nil {
+		return err
+	}
+	if lease == nil {
+		// State that cannot be read must not keep a pod from stopping. Without
+		// its veth, a lease that was missed is dead, and will be reclaimed.
+		return nil
+	}
+	return errors.Join(err, kernel.ForgetFlowsOf(&lease.Pod))
+}
+
+// releaseKey takes the lock and releases the lease of the key, if there is one.
+func (n *node) releaseKey(dirs Dirs, key string) (lease *ipam.Lease, err error) {
+	_ = n.stored.read(cmp.Or(dirs.State, DefaultStateDir)) // only for the run directory, which has a default
+	n.leases = ipam.Store{Dir: cmp.Or(n.stored.RunDir, dirs.Run, DefaultRunDir)}
+	if !n.leases.Has(key) {
+		return nil, nil
+	}
+	if n.lock, err = acquire(n.leases.Dir); err != nil {
+		return nil, err
+	}
+	if lease, err = n.leases.Get(key); lease == nil {
+		return nil, err
+	}
+	return lease, n.release(lease)
+}
+
+// Collect removes the dead attachments of the node, and those of the named
+// CNI configuration that are not among the valid. It goes on past errors.
+func Collect(dirs Dirs, config string, valid func(ipam.Attachment) bool) error {
+	n, err := open(dirs)
+	if err != nil {
+		return err
+	}
+	defer n.close()
+	keys, err := n.leases.Keys()
+	errs := []error{err}
+	for _, key := range keys {
+		lease, err := n.leases.Get(key)
+		switch {
+		case lease == nil:
+		case lease.Config == config && !valid(lease.Attachment):
+			if err = n.reclaim(lease); err != nil {
+				err = fmt.Errorf("reclaim the lease of %s: %w", lease.Holder(), err)
+			}
+		default:
+			_, err = n.reclaimIfDead(lease)
+		}
+		errs = append(errs, err)
+	}
+	return errors.Join(errs...)
+}

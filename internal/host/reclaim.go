@@ -1,0 +1,135 @@
+//go:build linux
+
+package host
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/plumbline-cni/plumbline/internal/ipam"
+)
+
+// An epoch is the boot and the mount namespace in which this process runs.
+type epoch struct {
+	boot       string
+	mountInode uint64
+}
+
+func currentEpoch() (epoch, error) {
+	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return epoch{}, fmt.Errorf("identify this boot: %w", err)
+	}
+	var mounts unix.Stat_t
+	if err := unix.Stat("/proc/self/ns/mnt", &mounts); err != nil {
+		return epoch{}, fmt.Errorf("identify the mount namespace: %w", err)
+	}
+	return epoch{strings.TrimSpace(string(boot)), mounts.Ino}, nil
+}
+
+// isLive reports whether the lease's pod may still run. When in doubt, it does.
+func (n *node) isLive(lease *ipam.Lease) (bool, error) {
+	if lease.Boot != n.here.boot {
+		return false, nil
+	}
+	// A path under /proc goes with one process or descriptor, which the namespace may outlive.
+	if lease.MountInode == n.here.mountInode && !strings.HasPrefix(lease.Netns, "/proc/") {
+		var now unix.Stat_t
+		if err := unix.Stat(lease.Netns, &now); errors.Is(err, unix.ENOENT) || err == nil && now.Ino != lease.NetnsInode {
+			return false, nil
+		}
+	}
+	return n.kernel.IsWired(lease.Veth)
+}
+
+// release frees the lease's addresses and ports. While a lease exists no other
+// can have them, which is why removing its elements never hits a newer pod's.
+func (n *node) release(lease *ipam.Lease) error {
+	if err := n.kernel.Expel(&lease.Pod, nil); err != nil {
+		return err
+	}
+	return n.leases.Release(lease)
+}
+
+// reclaim removes all that is left of an attachment.
+func (n *node) reclaim(lease *ipam.Lease) error {
+	if err := n.kernel.Unwire(lease.Veth); err != nil {
+		return err
+	}
+	if err := n.release(lease); err != nil || lease.Boot != n.here.boot {
+		return err
+	}
+	return n.kernel.ForgetFlowsOf(&lease.Pod)
+}
+
+// reclaimIfDead reports whether the lease is gone now.
+func (n *node) reclaimIfDead(lease *ipam.Lease) (bool, error) {
+	if live, err := n.isLive(lease); live || err != nil {
+		return false, err
+	}
+	if err := n.reclaim(lease); err != nil {
+		return false, fmt.Errorf("reclaim the lease of %s: %w", lease.Holder(), err)
+	}
+	return true, nil
+}
+
+// sweepAll reclaims every dead lease but that of the spared key, and returns the rest.
+func (n *node) sweepAll(spare string) ([]*ipam.Lease, error) {
+	leases, err := n.leases.All()
+	if err != nil {
+		return nil, err
+	}
+	var left []*ipam.Lease
+	for _, lease := range leases {
+		gone := false
+		if lease.Veth != spare {
+			if gone, err = n.reclaimIfDead(lease); err != nil {
+				return nil, err
+			}
+		}
+		if !gone {
+			left = append(left, lease)
+		}
+	}
+	return left, nil
+}
+
+// sweepSome looks at a few leases, for runtimes that never send GC. What it
+// cannot reclaim now is no reason to refuse a pod.
+func (n *node) sweepSome(spare string) {
+	const few = 3
+	keys, _ := n.leases.Keys()
+	start := rand.IntN(len(keys) + 1)
+	for i := range min(few, len(keys)) {
+		if key := keys[(start+i)%len(keys)]; key != spare {
+			if lease, _ := n.leases.Get(key); lease != nil {
+				_, _ = n.reclaimIfDead(lease)
+			}
+		}
+	}
+}
+
+// livePods lists the live leases on the network, or on all if it is "". It changes nothing.
+func (n *node) livePods(network string) ([]*ipam.Lease, error) {
+	leases, err := n.leases.All()
+	if err != nil {
+		return nil, err
+	}
+	var out []*ipam.Lease
+	for _, lease := range leases {
+		if network != "" && lease.Network != network {
+			continue
+		}
+		if live, err := n.isLive(lease); err != nil {
+			return nil, err
+		} else if live {
+			out = append(out, lease)
+		}
+	}
+	return out, nil
+}
