@@ -14,6 +14,9 @@ func (r *ruleset) sourceSets() {
 	}
 }
 
+// targetsSet repeats the bridge table's IPv6 sources, in the form that [nft.TargetSet] needs.
+const targetsSet = "targets6"
+
 func owned(f cluster.Family, address nft.Field) nft.Term {
 	return nft.Concat{nft.InLink, address}.In(sourcesSet.of(f))
 }
@@ -62,14 +65,15 @@ func (r *ruleset) guardPorts() {
 	r.rule(fromPod, icmpv6, nft.ICMPv6Type.Is(nft.Redirect), nft.Drop)
 	r.rule(fromPod, icmpv6, nft.ICMPv6Type.Is(nft.NeighborAdvert), nft.Jump(advert))
 	r.rule(fromPod, owned(cluster.IPv6, nft.Source(cluster.IPv6)), nft.Accept)
-	gateway := nft.Addr(linkLocalGateway.Addr())
-	r.rule(fromPod, nft.From(linkLocal), nft.Source(cluster.IPv6).IsNot(gateway), nft.Accept)
+	gateway := linkLocalGateway.Addr()
+	r.rule(fromPod, nft.From(linkLocal), nft.Source(cluster.IPv6).IsNot(nft.Addr(gateway)), nft.Accept)
 	// A second tag would hide the header from these rules, and the receiver would strip both.
 	for _, kind := range []nft.Value{nft.EtherIPv4, nft.EtherIPv6, nft.EtherARP, nft.EtherVLAN, nft.EtherQinQ} {
 		r.rule(fromPod, nft.EtherType.Is(kind), nft.Drop)
 	}
 
-	r.rule(advert, owned(cluster.IPv6, nft.NDTarget), nft.Return)
-	r.rule(advert, nft.NDTarget.Within(linkLocal), nft.NDTarget.IsNot(gateway), nft.Return)
+	r.set(nft.TargetSet(targetsSet))
+	r.rule(advert, nft.Concat{nft.InLink, nft.NDTarget}.In(targetsSet), nft.Return)
+	r.rule(advert, nft.NDTarget.Within(linkLocal), nft.NDTarget.IsNot(nft.Target(gateway)), nft.Return)
 	r.rule(advert, nft.Drop)
 }

@@ -79,6 +79,9 @@ func (p *Pod) members() []nft.Member {
 		source := []nft.Value{nft.Link(p.Veth), own}
 		if p.Link == cluster.Bridge {
 			add(nft.Bridge, sourcesSet.of(f), source)
+			if f == cluster.IPv6 {
+				add(nft.Bridge, targetsSet, []nft.Value{nft.Link(p.Veth), nft.Target(a)})
+			}
 		} else {
 			add(nft.Inet, sourcesSet.of(f), source)
 		}

@@ -95,7 +95,21 @@ func (s Set) notes() []byte {
 	if len(s.Key) == 1 && s.Key[0] == LinkType {
 		return userdata.AppendUint32(nil, userdata.NFTNL_UDATA_SET_KEYBYTEORDER, hostOrder)
 	}
-	return nil
+	if !s.holdsTargets() {
+		return nil
+	}
+	// The key as the expression `iifname . @th,64,128`, in the numbering of nft's own enums.
+	const meta, payload, concat, transport = 9, 7, 13, 3
+	numbers := func(ns ...uint32) (data []byte) {
+		for i, n := range ns {
+			data = userdata.AppendUint32(data, userdata.Type(i), n)
+		}
+		return data
+	}
+	expression := func(kind uint32, data []byte) []byte { return userdata.Append(numbers(kind), 1, data) }
+	parts := userdata.Append(nil, 0, expression(meta, numbers(unix.NFT_META_IIFNAME)))
+	parts = userdata.Append(parts, 1, expression(payload, numbers(0, 0, transport, 64, 128)))
+	return userdata.Append(numbers(0), userdata.NFTNL_UDATA_SET_KEY_TYPEOF, expression(concat, parts))
 }
 
 // An entry is an element as the kernel holds it.

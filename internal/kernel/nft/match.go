@@ -3,6 +3,7 @@
 package nft
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"net"
@@ -79,7 +80,7 @@ var (
 	DestPort   = header("th dport", anyNetwork, expr.PayloadBaseTransportHeader, 2, 2)
 	VXLANID    = header("@th,96,24", anyNetwork, expr.PayloadBaseTransportHeader, 12, 3)
 	ICMPv6Type = header("icmpv6 type", ipv6, expr.PayloadBaseTransportHeader, 0, 1)
-	NDTarget   = header("@th,64,128", ipv6, expr.PayloadBaseTransportHeader, 8, 16)
+	NDTarget   = header("@th,64,128", anyNetwork, expr.PayloadBaseTransportHeader, 8, 16)
 	ARPSender  = header("arp saddr ip", arp, expr.PayloadBaseNetworkHeader, 14, 4)
 
 	// DialedPort is the connection's destination port before any DNAT.
@@ -126,7 +127,11 @@ func (f Field) Outside(p netip.Prefix) Term { return f.masked("!= ", expr.CmpOpN
 func (f Field) masked(sign string, op expr.CmpOp, p netip.Prefix) Term {
 	p = p.Masked()
 	mask := net.CIDRMask(p.Bits(), p.Addr().BitLen())
-	return Concat{f}.term(sign+p.String(), bitwise(mask, make([]byte, len(mask))), compare(op, p.Addr().AsSlice()))
+	text := sign + p.String()
+	if f.text == NDTarget.text {
+		text = fmt.Sprintf("& 0x%s %s%s", mask, cmp.Or(sign, "== "), Target(p.Addr()))
+	}
+	return Concat{f}.term(text, bitwise(mask, make([]byte, len(mask))), compare(op, p.Addr().AsSlice()))
 }
 
 // In matches if the named set holds the field's value.

@@ -124,6 +124,13 @@ func RangeSet(name string, f cluster.Family, ranges []netip.Prefix) Set {
 	return s
 }
 
+// TargetSet is a set for the key [InLink], [NDTarget], whose elements are a [Link]
+// and a [Target]. The nft program of version 1.0.6 has no name for that field, and
+// refuses a saved ruleset that looks it up among ordinary addresses.
+func TargetSet(name string) Set { return Set{Name: name, Key: []Type{LinkType, targetType}} }
+
+func (s Set) holdsTargets() bool { return slices.Contains(s.Key, targetType) }
+
 // A span is a run of addresses, which prints as a prefix if it is one.
 type span struct{ netipx.IPRange }
 
@@ -158,9 +165,12 @@ func (t Table) String() string {
 
 func (s Set) String() string {
 	var b strings.Builder
-	if s.Data == nil {
+	switch {
+	case s.holdsTargets():
+		fmt.Fprintf(&b, "\tset %s {\n\t\ttypeof %s . %s\n", s.Name, InLink.text, NDTarget.text)
+	case s.Data == nil:
 		fmt.Fprintf(&b, "\tset %s {\n\t\ttype %s\n", s.Name, join(s.Key, " . "))
-	} else {
+	default:
 		fmt.Fprintf(&b, "\tmap %s {\n\t\ttype %s : %s\n", s.Name, join(s.Key, " . "), join(s.Data, " . "))
 	}
 	if s.interval {

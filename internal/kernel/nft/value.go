@@ -4,6 +4,7 @@ package nft
 
 import (
 	"encoding/binary"
+	"encoding/hex"
 	"net/netip"
 	"strconv"
 
@@ -24,6 +25,7 @@ var (
 	LinkType     = Type{"ifname", 41, unix.IFNAMSIZ}
 	ProtocolType = Type{"inet_proto", 12, 1}
 	PortType     = Type{"inet_service", 13, 2}
+	targetType   = Type{"integer", 4, 16}
 )
 
 // AddrType is the type of the family's addresses.
@@ -69,6 +71,9 @@ var (
 
 // Addr is an IP address.
 func Addr(a netip.Addr) Value { return Value{a.String(), a.AsSlice()} }
+
+// Target is an IPv6 address in a [TargetSet].
+func Target(a netip.Addr) Value { return Value{"0x" + hex.EncodeToString(a.AsSlice()), a.AsSlice()} }
 
 // Port is a port number.
 func Port(port uint16) Value {
