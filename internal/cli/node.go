@@ -1,0 +1,153 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/plumbline-cni/plumbline/internal/input"
+	"github.com/plumbline-cni/plumbline/internal/node"
+	"github.com/plumbline-cni/plumbline/internal/plan"
+	"github.com/plumbline-cni/plumbline/internal/prefixes"
+	"github.com/plumbline-cni/plumbline/internal/report"
+	"github.com/plumbline-cni/plumbline/internal/spec"
+)
+
+func nodeCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "node",
+		Short: "Set this machine up as a node, or take that down",
+		Args:  cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			return errors.New("node needs a command: up or down")
+		},
+	}
+	cmd.AddCommand(nodeUpCommand(a), nodeDownCommand(a))
+	return cmd
+}
+
+type nodeUpFlags struct {
+	request  node.Request
+	members  string
+	podCIDRs []string
+	markMask string
+}
+
+func nodeUpCommand(a *app) *cobra.Command {
+	var f nodeUpFlags
+	cmd := &cobra.Command{
+		Use:   "up FILE...",
+		Short: "Apply this node's plan, store it, and write the CNI file",
+		Long: `Apply this node's plan, store it, install the plugin, and then write the CNI file.
+
+A second run changes nothing. Masquerade, hairpin and routing change under
+running pods; a change that needs them replaced is refused while they run.`,
+		Example: `  plumbline node up cluster.yaml --members members.yaml
+  plumbline node up cluster.yaml --pod-cidr 10.244.3.0/24 --dry-run`,
+		Args: needsFiles,
+		RunE: func(cmd *cobra.Command, paths []string) error {
+			if err := f.read(paths, a.stdin); err != nil {
+				return err
+			}
+			outcome, err := node.Up(cmd.Context(), f.request)
+			return a.tellOutcome(outcome, err)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&f.request.Pool, "pool", "", "this node's `pool` (default: its member's, or the only one)")
+	flags.StringVar(&f.members, "members", "", "a `file` that lists the nodes, as [{name, pool, addresses, podCIDRs}]")
+	flags.StringSliceVar(&f.podCIDRs, "pod-cidr", nil, "this node's `block` of the pod ranges; repeat it for each family")
+	flags.BoolVar(&f.request.DryRun, "dry-run", false, "print the plan and change nothing")
+	flags.BoolVar(&f.request.StandIn, "stand-in", false, "play another dataplane with ours, as the lab does")
+	flags.StringVar(&f.markMask, "mark-mask", fmt.Sprintf("%#x", plan.DefaultMarkMask), "the adjacent mark `bits` that ENI routing may use")
+	addDirFlags(cmd, &f.request.Dirs)
+	return cmd
+}
+
+// read completes the request from the files and from the flags that need parsing.
+func (f *nodeUpFlags) read(paths []string, stdin io.Reader) error {
+	mask, err := strconv.ParseUint(f.markMask, 0, 32)
+	if err != nil || mask == 0 {
+		return fmt.Errorf("--mark-mask %q is not a mask: write one like %#x", f.markMask, plan.DefaultMarkMask)
+	}
+	f.request.MarkMask = uint32(mask)
+	for _, text := range f.podCIDRs {
+		block, err := prefixes.Parse(text)
+		if err != nil {
+			return fmt.Errorf("--pod-cidr %w", err)
+		}
+		f.request.Blocks = append(f.request.Blocks, block)
+	}
+	specs := len(paths)
+	if f.members != "" {
+		paths = append(paths, f.members)
+	}
+	files, err := input.Read(paths, stdin)
+	if err != nil {
+		return err
+	}
+	if f.request.Description, err = input.Describe(files[:specs]); err != nil {
+		return err
+	}
+	for _, file := range files[specs:] {
+		members, err := spec.ReadMembers(file.Name, file.Data)
+		if err != nil {
+			return err
+		}
+		f.request.Members = append([]plan.Member{}, members...) // an empty list is still a list
+	}
+	return nil
+}
+
+func nodeDownCommand(a *app) *cobra.Command {
+	var dirs node.Dirs
+	var force bool
+	cmd := &cobra.Command{
+		Use:   "down",
+		Short: "Remove what node up set up",
+		Long:  "Remove the CNI file, and then Plumbline's links, routes, rules and stored plan. It is refused while pods run.",
+		Args:  cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			return a.tellOutcome(node.Down(dirs, force))
+		},
+	}
+	cmd.Flags().BoolVar(&force, "force", false, "go ahead while pods run, which cuts them off")
+	addDirFlags(cmd, &dirs)
+	return cmd
+}
+
+func addDirFlags(cmd *cobra.Command, dirs *node.Dirs) {
+	flags := cmd.Flags()
+	flags.StringVar(&dirs.State, "state-dir", node.DefaultStateDir, "the `directory` for the stored plan")
+	flags.StringVar(&dirs.Run, "run-dir", node.DefaultRunDir, "the `directory` for leases")
+	flags.StringVar(&dirs.CNIConf, "cni-conf-dir", "",
+		fmt.Sprintf("the `directory` for the CNI file (default %q, on Nomad %q)", node.KubernetesConfDir, node.NomadConfDir))
+	flags.StringVar(&dirs.CNIBin, "cni-bin-dir", node.DefaultBinDir, "the `directory` for the plugin")
+}
+
+// tellOutcome reports what was done, which matters most when failure cut it short.
+func (a *app) tellOutcome(outcome *node.Outcome, failure error) error {
+	for _, note := range outcome.Notes {
+		fmt.Fprintln(a.stderr, "note:", report.Plain(note))
+	}
+	if failure != nil {
+		for _, change := range outcome.Changes {
+			fmt.Fprintln(a.stderr, "before the error:", change)
+		}
+		return failure
+	}
+	return a.emit(outcome, func(w io.Writer) {
+		switch {
+		case outcome.Plan != nil:
+			fmt.Fprint(w, report.Plain(outcome.PlanText))
+		case len(outcome.Changes) == 0:
+			fmt.Fprintln(w, "nothing changed")
+		default:
+			fmt.Fprintln(w, strings.Join(outcome.Changes, "\n"))
+		}
+	})
+}

@@ -1,0 +1,67 @@
+// Package node sets a node up before its first pod, and takes that down again.
+//
+// [Up] works in a fixed order: it plans, checks that it can finish, applies and
+// stores the plan, installs the plugin, and last writes the CNI file, which is
+// what tells a runtime that pods may start.
+package node
+
+import (
+	"fmt"
+	"net/netip"
+
+	"github.com/plumbline-cni/plumbline/internal/cluster"
+	"github.com/plumbline-cni/plumbline/internal/plan"
+)
+
+// The directories that are used unless others are given.
+const (
+	DefaultStateDir   = "/var/lib/plumbline"
+	DefaultRunDir     = "/run/plumbline"
+	DefaultBinDir     = "/opt/cni/bin"
+	KubernetesConfDir = "/etc/cni/net.d"
+	NomadConfDir      = "/opt/cni/config"
+)
+
+// Dirs say where a node's files are. An empty one stands for its default.
+type Dirs struct {
+	State   string // the plan, which outlives a reboot
+	Run     string // the leases, which do not
+	CNIConf string
+	CNIBin  string
+}
+
+// A Request says what [Up] is to set up.
+type Request struct {
+	Description cluster.Description
+	Dirs        Dirs
+	// Pool and Blocks win over what Members says of this node.
+	Pool   string
+	Blocks []netip.Prefix
+	// Members may include this node. It is nil if no list was given.
+	Members  []plan.Member
+	MarkMask uint32
+	// DryRun stops at the plan.
+	DryRun bool
+	// StandIn lets our dataplane play the one that the description names.
+	StandIn bool
+}
+
+// An Outcome is what a command did. After an error it holds what was done before.
+type Outcome struct {
+	Changes []string `json:"changes"`
+	// Plan is set by a dry run, and PlanText is its form for people.
+	Plan     *plan.Node `json:"plan,omitempty"`
+	PlanText string     `json:"-"`
+	// Notes are what the operator should know besides.
+	Notes []string `json:"-"`
+}
+
+func newOutcome() *Outcome { return &Outcome{Changes: []string{}} }
+
+func (o *Outcome) changed(format string, args ...any) {
+	o.Changes = append(o.Changes, fmt.Sprintf(format, args...))
+}
+
+func (o *Outcome) note(format string, args ...any) {
+	o.Notes = append(o.Notes, fmt.Sprintf(format, args...))
+}
