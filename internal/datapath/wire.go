@@ -225,7 +225,7 @@ func (w *wirer) podEnd() error {
 	}
 	for i := range w.addresses {
 		a := &w.addresses[i]
-		if err := w.ns.AddAddress(w.inner, a.Prefix); err != nil {
+		if err := w.ns.AddSourceAddress(w.inner, a.Prefix); err != nil {
 			return err
 		}
 		if w.bridge == nil {

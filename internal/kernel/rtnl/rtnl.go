@@ -103,15 +103,25 @@ func (h Handle) Remove(name string) error {
 // AddAddress gives the link an address, unless it has it. The address is usable
 // without duplicate detection, and a single one brings no route with it.
 func (h Handle) AddAddress(link netlink.Link, p netip.Prefix) error {
-	addr := &netlink.Addr{IPNet: netipx.PrefixIPNet(p)}
+	if p.Addr().IsLinkLocalUnicast() {
+		return h.addAddress(link, p, unix.RT_SCOPE_LINK) // so that masquerade never picks it
+	}
+	return h.AddSourceAddress(link, p)
+}
+
+// AddSourceAddress is [Handle.AddAddress] for an address that is the source
+// towards any destination, as a pod's link-local one is with ipv4Egress.
+func (h Handle) AddSourceAddress(link netlink.Link, p netip.Prefix) error {
+	return h.addAddress(link, p, unix.RT_SCOPE_UNIVERSE)
+}
+
+func (h Handle) addAddress(link netlink.Link, p netip.Prefix, scope int) error {
+	addr := &netlink.Addr{IPNet: netipx.PrefixIPNet(p), Scope: scope}
 	if p.Addr().Is6() {
 		addr.Flags |= unix.IFA_F_NODAD
 	}
 	if p.IsSingleIP() {
 		addr.Flags |= unix.IFA_F_NOPREFIXROUTE
-	}
-	if p.Addr().IsLinkLocalUnicast() {
-		addr.Scope = unix.RT_SCOPE_LINK // so that masquerade never picks it
 	}
 	if err := h.AddrAdd(link, addr); err != nil && !errors.Is(err, unix.EEXIST) {
 		return fmt.Errorf("add address %s to %s: %w", p, link.Attrs().Name, err)
