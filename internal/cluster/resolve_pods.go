@@ -32,9 +32,6 @@ func (r *resolver) pods(pool *Pool) {
 	p.Dataplane.orDefault(Plumbline, p.Pos)
 	profile, at := p.Dataplane.V.Profile(), p.Dataplane.Pos
 
-	if own.Addresses.V == AWSENI && !own.CIDRs.IsSet() && r.Pods.Addresses.V != AWSENI {
-		p.CIDRs = List[netip.Prefix]{} // the cluster's ranges are for the other pools
-	}
 	options := optionReader{options: p.Options, problems: &r.problems}
 	if profile.options != nil {
 		profile.options(&options, pool)
@@ -56,6 +53,11 @@ func (r *resolver) pods(pool *Pool) {
 		p.Addresses.orDefault(profile.nomadAddresses, r.Orchestrator.Pos)
 	}
 	p.Addresses.orDefault(profile.addresses, at)
+	// Ranges that are a foreign file's default, or are meant for the other pools, are not these pods'.
+	ownChoice := own.Addresses.IsSet() || own.Dataplane.IsSet()
+	if p.Addresses.V == AWSENI && (p.CIDRs.Origin == Default || ownChoice && !own.CIDRs.IsSet()) {
+		p.CIDRs = List[netip.Prefix]{}
+	}
 	if p.Addresses.V.Cloud() == "" && p.Addresses.Known() && (r.Orchestrator.V == Nomad || profile.addresses == NodeLocal) {
 		p.CIDRs.orDefault(p.Pos, netip.MustParsePrefix("172.26.64.0/20"))
 	}
@@ -136,7 +138,7 @@ func primaryRanges(network List[netip.Prefix], native []Value[netip.Prefix]) []V
 	for _, p := range network.Items {
 		if f := FamilyOf(p.V.Addr()); !slices.Contains(done, f) {
 			out = append(out, p)
-			if p.Origin != Default {
+			if p.Origin == Written {
 				done = append(done, f)
 			}
 		}
@@ -155,4 +157,9 @@ func (r *resolver) masqueradesIPv6(pool *Pool, profile Profile) bool {
 		}
 	}
 	return prefixes.Overlap(ranges, netip.MustParsePrefix("fc00::/7"))
+}
+
+// AppliedAsIs reports whether Plumbline can set nodes up as the spec says, and need not imitate something else.
+func (p *Pods) AppliedAsIs() bool {
+	return p.Dataplane.V.Profile().Ours && (!p.Tunnels() || p.Tunnel.V == VXLAN)
 }

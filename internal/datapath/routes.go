@@ -167,15 +167,8 @@ func ruleText(r plan.Rule) string {
 	if r.Mask != 0 {
 		text += fmt.Sprintf(" fwmark %#x/%#x", r.Mark, r.Mask)
 	}
-	text += fmt.Sprintf(" lookup %d", r.Table)
-	if r.HostRoutesOnly {
-		text += fmt.Sprintf(" suppress_prefixlength %d", longestRange(r.Family))
-	}
-	return text
+	return text + fmt.Sprintf(" lookup %d", r.Table)
 }
-
-// longestRange is the longest prefix that is not a single address.
-func longestRange(f cluster.Family) int { return cluster.Pick(f, 31, 127) }
 
 func encodeRule(r plan.Rule) *netlink.Rule {
 	out := netlink.NewRule()
@@ -186,9 +179,6 @@ func encodeRule(r plan.Rule) *netlink.Rule {
 	}
 	if r.Mask != 0 {
 		out.Mark, out.Mask = r.Mark, &r.Mask
-	}
-	if r.HostRoutesOnly {
-		out.SuppressPrefixlen = longestRange(r.Family)
 	}
 	return out
 }
@@ -201,7 +191,6 @@ func decodeRule(r netlink.Rule) plan.Rule {
 	if r.Mask != nil {
 		out.Mask = *r.Mask
 	}
-	out.HostRoutesOnly = r.SuppressPrefixlen == longestRange(out.Family)
 	return out
 }
 

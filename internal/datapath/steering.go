@@ -31,7 +31,7 @@ func (r *ruleset) steer(network *plan.Network, s *plan.Steering) {
 	for _, stack := range network.Stacks {
 		f := stack.Family
 		fromPod := nft.Source(f).In(podsSet.in(network, f))
-		r.rule(steer, fromVeth, fromPod, nft.Jump(restore))
+		r.rule(steer, fromVeth, fromPod, nft.Dest(f).NotIn(podsSet.in(network, f)), nft.Jump(restore))
 
 		viaPrimary := name("via_primary").of(f)
 		r.set(nft.RangeSet(viaPrimary, f, s.ViaPrimary))

@@ -58,7 +58,7 @@ func (b *builder) placeNode(n *Node, variant int, spans map[cluster.Family][]par
 		short = b.placeInBlocks(n, variant, spans)
 	}
 	if short == nil && pool.Pods.HasIPv4Egress() {
-		short = fill(n, plan.EgressRange(), nil, 0, pool.Pods.IPv4Egress.Pos)
+		short = b.fill(n, plan.EgressRange(), nil, 0, pool.Pods.IPv4Egress.Pos)
 	}
 	return short
 }
@@ -110,7 +110,7 @@ func (b *builder) placeInBlocks(n *Node, variant int, spans map[cluster.Family][
 		if parts := spans[f]; len(parts) > 0 {
 			preferred = parts[variant%len(parts)]
 		}
-		if short := fill(n, block, preferred, 0, pods.BlockSize.Of(f).Pos); short != nil {
+		if short := b.fill(n, block, preferred, 0, pods.BlockSize.Of(f).Pos); short != nil {
 			return short
 		}
 	}
@@ -127,7 +127,7 @@ func (b *builder) placeInLocalRange(n *Node) *shortage {
 		if skip+uint64(b.podsPerNode)+3 > prefixes.Count(r, r.Addr().BitLen()) {
 			skip = 0
 		}
-		if short := fill(n, r, nil, skip, pods.CIDRs.Pos); short != nil {
+		if short := b.fill(n, r, nil, skip, pods.CIDRs.Pos); short != nil {
 			return short
 		}
 	}
@@ -135,7 +135,7 @@ func (b *builder) placeInLocalRange(n *Node) *shortage {
 }
 
 // fill gives each of the node's pods an address of the block, starting in the preferred part.
-func fill(n *Node, block netip.Prefix, preferred part, skip uint64, at cluster.Pos) *shortage {
+func (b *builder) fill(n *Node, block netip.Prefix, preferred part, skip uint64, at cluster.Pos) *shortage {
 	first, last := plan.BlockOf(block).Usable()
 	next := first
 	if start, ok := prefixes.Nth(block, block.Addr().BitLen(), skip+2); ok {
@@ -145,6 +145,9 @@ func fill(n *Node, block netip.Prefix, preferred part, skip uint64, at cluster.P
 		next = inside[0].Addr()
 	}
 	for _, pod := range n.Pods {
+		for next.Compare(last) < 0 && !b.claim(next) {
+			next = next.Next()
+		}
 		if next.Compare(last) > 0 {
 			next = first
 		}
@@ -159,6 +162,23 @@ func fill(n *Node, block netip.Prefix, preferred part, skip uint64, at cluster.P
 		pod.Addresses, next = append(pod.Addresses, next), next.Next()
 	}
 	return nil
+}
+
+// claim keeps a pod's address from every interface, and reports whether none has it yet.
+// That matters only where a pod range overlaps a subnet.
+func (b *builder) claim(a netip.Addr) bool {
+	for _, r := range subnetRanges(b.Cluster) {
+		if !r.Contains(a) {
+			continue
+		}
+		l := b.link(r)
+		if !prefixes.Contain(l.usable, a) {
+			return a != Router(r)
+		}
+		_, free := l.take([]part{{prefixes.Single(a)}}, 0, a.BitLen(), l.usable)
+		return free
+	}
+	return true
 }
 
 // placeOnENIs spreads the pods over as few ENIs as hold them, but over two if the node has two.

@@ -23,7 +23,7 @@ func up(ctx context.Context, r Request, out *Outcome) error {
 	if err != nil {
 		return err
 	}
-	isOurs := func(pool cluster.Pool) bool { return r.StandIn || pool.Pods.Dataplane.V == cluster.Plumbline }
+	isOurs := func(pool cluster.Pool) bool { return r.StandIn || pool.Pods.Dataplane.V.Profile().Ours }
 	s := survey{Request: r, out: out, cluster: c, pool: &c.Nodes[0]}
 	// Where no pool is ours, it does not matter which one this node is in.
 	if r.Pool != "" || slices.ContainsFunc(c.Nodes, isOurs) {
@@ -34,6 +34,12 @@ func up(ctx context.Context, r Request, out *Outcome) error {
 	if !isOurs(*s.pool) {
 		out.note("the dataplane is %s, so this node's networking is left to it", s.pool.Pods.Dataplane.V)
 		return nil
+	}
+	if tunnel := s.pool.Pods.Tunnel; !r.StandIn && !s.pool.Pods.AppliedAsIs() {
+		return cluster.Problem{
+			Pos: tunnel.Pos, Message: fmt.Sprintf("Plumbline builds only vxlan tunnels, not %s", tunnel.V),
+			Remedy: "use tunnel: vxlan, or name the dataplane that builds this one",
+		}
 	}
 	want, err := s.plan(ctx)
 	if err != nil {

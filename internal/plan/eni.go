@@ -55,9 +55,6 @@ func (p *planner) steerENIs() error {
 			masqueraded = prefixes.Subtract(masqueraded, p.cluster.Network.CIDRs.Values())
 		}
 		s.ViaPrimary = append(s.ViaPrimary, masqueraded...)
-		if !stack.EgressOnly {
-			p.node.Rules = append(p.node.Rules, Rule{Family: stack.Family, Priority: localPodsPriority, Table: MainTable, HostRoutesOnly: true})
-		}
 	}
 	p.node.Steering = s
 	return nil

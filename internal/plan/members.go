@@ -14,9 +14,8 @@ const (
 	nodesTable    = 4200 // other nodes' addresses, through the tunnel
 	firstENITable = 4201 // plus the device number
 
-	localPodsPriority = 4200
-	markPriority      = 4201
-	sourcePriority    = 4202
+	markPriority   = 4201
+	sourcePriority = 4202
 )
 
 // routeMembers leads each other node's blocks through the tunnel, to that node, or to the fabric.

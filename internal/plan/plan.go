@@ -147,13 +147,12 @@ type Rule struct {
 	Mark     uint32         `json:"mark,omitempty"`
 	Mask     uint32         `json:"mask,omitempty"`
 	Table    int            `json:"table"`
-	// HostRoutesOnly passes over all routes but those to a single address.
-	HostRoutesOnly bool `json:"hostRoutesOnly,omitempty"`
 }
 
 // Steering picks the ENI by which a pod's packets leave. The choice is made once
 // per connection, after any DNAT, and kept in its conntrack mark; each packet
-// from a pod then carries that mark to the [Rule]s. While a connection has no mark:
+// from a pod then carries that mark to the [Rule]s, unless it is for another of
+// the node's pods. While a connection has no mark:
 //
 //  1. A packet that arrives on a lane's link gives it that lane's mark, if
 //     RepliesFollow is set or the connection was DNATed.

@@ -52,7 +52,7 @@ func New(f *fleet.Fleet) (*World, error) {
 		if err != nil {
 			return nil, cluster.Problems{{Pos: n.Pool.Pos, Message: fmt.Sprintf("a node of pool %q cannot be set up: %v", n.Pool.Name.V, err)}}
 		}
-		w.nodes[n] = newNode(n, p)
+		w.nodes[n] = newNode(n, p, f.Cluster.Network.Provider.V)
 	}
 	w.indexOwners()
 	return w, nil

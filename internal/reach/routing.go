@@ -27,7 +27,7 @@ type node struct {
 	rules  []plan.Rule
 }
 
-func newNode(n *fleet.Node, p *plan.Node) *node {
+func newNode(n *fleet.Node, p *plan.Node, provider cluster.Provider) *node {
 	k := &node{Node: n, plan: p, rules: slices.Clone(p.Rules)}
 	slices.SortStableFunc(k.rules, func(a, b plan.Rule) int { return cmp.Compare(a.Priority, b.Priority) })
 	add := func(to netip.Prefix, link string, via netip.Addr, pos cluster.Pos, why string) {
@@ -45,6 +45,9 @@ func newNode(n *fleet.Node, p *plan.Node) *node {
 	for _, f := range cluster.Families() {
 		if nic := n.DefaultNIC(f); nic != nil {
 			add(f.Everything(), nic.Name, fleet.Router(f.Range(nic.Addresses)), nic.Where, "it holds the default route")
+		}
+		if own := f.Range(n.NICs[0].Addresses); own.IsValid() && provider.IsCloud() {
+			add(prefixes.Single(fleet.MetadataAddr(provider, f)), n.NICs[0].Name, fleet.Router(own), n.Pool.Pos, "the cloud gives that route")
 		}
 	}
 	pods := &n.Pool.Pods
@@ -74,7 +77,7 @@ func (n *node) lookup(p packet, mark uint32) *plan.Route {
 		if rule.Family != cluster.FamilyOf(p.dst) || mark&rule.Mask != rule.Mark || rule.From.IsValid() && !rule.From.Contains(p.src) {
 			continue
 		}
-		if r := n.longest(rule.Table, p.dst); r != nil && (!rule.HostRoutesOnly || r.To.IsSingleIP()) {
+		if r := n.longest(rule.Table, p.dst); r != nil {
 			return r
 		}
 	}
@@ -147,6 +150,9 @@ func (n *node) steer(t *translation, p packet, link string) uint32 {
 		if t.mark == 0 && prefixes.Contain(lane.Sources, p.src) {
 			t.mark = lane.Mark
 		}
+	}
+	if _, local := n.block(p.dst); local {
+		return 0
 	}
 	return t.mark
 }
