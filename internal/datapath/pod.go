@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
-	"github.com/plumbline-cni/plumbline/internal/kernel/conntrack"
 	"github.com/plumbline-cni/plumbline/internal/kernel/listener"
 	"github.com/plumbline-cni/plumbline/internal/kernel/nft"
 )
@@ -120,32 +119,6 @@ func (k *Kernel) Expel(p, successor *Pod) error {
 }
 
 func memberID(m nft.Member) string { return m.Family.String() + " " + m.Set + " " + m.Element.String() }
-
-// ForgetFlowsTo makes the kernel decide anew where UDP packets to the ports go.
-func (k *Kernel) ForgetFlowsTo(ports []Port) error {
-	for _, f := range cluster.Families() {
-		var numbers []uint16
-		for _, p := range ports {
-			if p.Protocol == UDP && cluster.FamilyOf(p.Host.Addr()) == f && !slices.Contains(numbers, p.Host.Port()) {
-				numbers = append(numbers, p.Host.Port())
-			}
-		}
-		if err := conntrack.ForgetPorts(k.netfilter, f, numbers); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// ForgetFlowsOf ends the UDP flows from and to the pod.
-func (k *Kernel) ForgetFlowsOf(p *Pod) error {
-	for _, a := range p.Addresses {
-		if err := conntrack.ForgetAddress(k.netfilter, a); err != nil {
-			return err
-		}
-	}
-	return nil
-}
 
 // Listening returns a socket of the node's own whose clients one of the ports
 // would capture. A kernel that cannot list its sockets is taken to have none.

@@ -69,6 +69,7 @@ func tables(plans []*plan.Node, pods []*Pod) []nft.Table {
 	bridge := ruleset{nft.Table{Family: nft.Bridge, Name: TableName}}
 	if len(plans) > 0 {
 		inet.guard(plans)
+		inet.noteDialedPorts()
 		inet.portMaps()
 		inet.sourceNAT(plans)
 	}

@@ -24,16 +24,13 @@ func Detach(dirs Dirs, attachment ipam.Attachment) error {
 		return err
 	}
 	n.unlock()
-	// The kernel frees the deleted elements meanwhile, so closing need not wait for that too.
-	if err := kernel.Unwire(attachment.Key()); err != nil {
-		return err
-	}
 	if lease == nil {
 		// State that cannot be read must not keep a pod from stopping. Without
 		// its veth, a lease that was missed is dead, and will be reclaimed.
-		return nil
+		return kernel.Unwire(attachment.Key())
 	}
-	return errors.Join(err, kernel.ForgetFlowsOf(&lease.Pod))
+	// The kernel frees the deleted elements meanwhile, so closing need not wait for that too.
+	return errors.Join(err, kernel.Retire(&lease.Pod))
 }
 
 // releaseKey takes the lock and releases the lease of the key, if there is one.

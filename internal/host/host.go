@@ -149,16 +149,18 @@ func (n *node) apply(spare string) (changes []string, err error) {
 		return nil, err
 	}
 	want := datapath.State{Plans: n.plans(), Former: n.former}
-	var ports []datapath.Port
 	for _, lease := range live {
-		want.Pods, ports = append(want.Pods, &lease.Pod), append(ports, lease.Ports...)
+		want.Pods = append(want.Pods, &lease.Pod)
+	}
+	wasInStep, err := n.inStep()
+	if err != nil {
+		return nil, err
 	}
 	if changes, err = n.kernel.Apply(want); err != nil {
-		n.record.Applied = ""
 		return changes, err
 	}
-	if len(changes) > 0 { // flows that began while a mapping was missing would never meet it
-		if err := n.kernel.ForgetFlowsTo(ports); err != nil {
+	if len(want.Plans) > 0 && (!wasInStep || len(changes) > 0) {
+		if err := n.kernel.CatchUp(want.Pods); err != nil {
 			return changes, err
 		}
 	}

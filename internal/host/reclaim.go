@@ -58,13 +58,13 @@ func (n *node) release(lease *ipam.Lease) error {
 
 // reclaim removes all that is left of an attachment.
 func (n *node) reclaim(lease *ipam.Lease) error {
-	if err := n.kernel.Unwire(lease.Veth); err != nil {
+	if err := n.kernel.Expel(&lease.Pod, nil); err != nil {
 		return err
 	}
-	if err := n.release(lease); err != nil || lease.Boot != n.here.boot {
+	if err := n.kernel.Retire(&lease.Pod); err != nil {
 		return err
 	}
-	return n.kernel.ForgetFlowsOf(&lease.Pod)
+	return n.leases.Release(lease)
 }
 
 // reclaimIfDead reports whether the lease is gone now.

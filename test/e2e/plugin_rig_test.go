@@ -232,7 +232,7 @@ func (r *rig) state(pods ...*sandbox.Host) (lines []string) {
 		for _, table := range tables {
 			sets, errSets := conn.GetSets(table)
 			err = errors.Join(err, errSets)
-			for _, set := range sets {
+			for _, set := range slices.DeleteFunc(sets, func(s *nftables.Set) bool { return s.Name == "dialed_udp" }) {
 				elements, errElements := conn.GetSetElements(set)
 				err = errors.Join(err, errElements)
 				for _, e := range elements {

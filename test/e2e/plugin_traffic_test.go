@@ -246,6 +246,26 @@ func TestPluginForgetsStaleUDPFlows(t *testing.T) {
 	}
 }
 
+func TestPluginForgetsUDPFlowsOlderThanItsRules(t *testing.T) {
+	r := newRig(t)
+	r.node.Must(func() error { // another program's rule turns tracking on
+		return nft.Apply(nft.Table{Family: nft.Inet, Name: "other", Chains: []nft.Chain{{
+			Name: "in", Hook: &nft.Hook{Type: nft.NAT, Point: nft.Prerouting, Priority: nft.DstNAT},
+			Rules: []nft.Rule{{nft.New, nft.Accept}},
+		}}})
+	})
+	sender, err := r.outside.Dial("udp", netip.AddrPortFrom(rigNode[0], 80))
+	r.ok(err)
+	if _, err := sender.Seen(); err == nil || r.flowsTo(80) != 1 {
+		t.Fatalf("there is no stale flow to forget: %v", err)
+	}
+	apps := r.network(rigDualStack)
+	r.add(apps, r.pod())
+	r.add(apps, r.pod(80))
+	_, err = sender.Seen()
+	r.ok(err)
+}
+
 func (r *rig) flowsTo(port uint16) (n int) {
 	r.t.Helper()
 	for _, family := range []netlink.InetFamily{netlink.FAMILY_V4, netlink.FAMILY_V6} {

@@ -44,10 +44,26 @@ func ForgetPorts(s *nfnetlink.Socket, f cluster.Family, ports []uint16) error {
 			return err
 		}
 	}
-	return deleteListed(s, f, func(flow attrs) bool {
-		port := flow.Get(attrOriginal).Get(tupleProto).Get(protoToPort)
-		return len(port) == 2 && slices.Contains(ports, binary.BigEndian.Uint16(port))
-	})
+	return deleteListed(s, f, func(flow attrs) bool { return slices.Contains(ports, dialedPort(flow)) })
+}
+
+// Ports lists, each once, the ports to which the UDP flows of both families were sent.
+func Ports(s *nfnetlink.Socket) ([]uint16, error) {
+	var ports []uint16
+	for _, f := range cluster.Families() {
+		if err := list(s, f, func(flow attrs) { ports = append(ports, dialedPort(flow)) }); err != nil {
+			return nil, err
+		}
+	}
+	slices.Sort(ports)
+	return slices.Compact(ports), nil
+}
+
+func dialedPort(flow attrs) uint16 {
+	if port := flow.Get(attrOriginal).Get(tupleProto).Get(protoToPort); len(port) == 2 {
+		return binary.BigEndian.Uint16(port)
+	}
+	return 0
 }
 
 // ForgetAddress deletes the UDP flows that a opened or answers.
@@ -105,16 +121,25 @@ func deleteBySource(s *nfnetlink.Socket, a netip.Addr) error {
 	return nil
 }
 
-// deleteListed dumps the family's UDP flows and deletes the stale ones singly.
+// list dumps the family's UDP flows. The oldest kernels ignore the filter.
+func list(s *nfnetlink.Socket, f cluster.Family, each func(flow attrs)) error {
+	dump := message(msgGet, unix.NLM_F_DUMP, f, filter(attrOriginal, attrs{}.Nest(tupleProto, udp()), matchProtocol))
+	dump.About = "list UDP flows"
+	return s.Do(dump, func(flow attrs) {
+		if bytes.Equal(flow.Get(attrOriginal).Get(tupleProto).Get(protoNumber), []byte{unix.IPPROTO_UDP}) {
+			each(flow)
+		}
+	})
+}
+
+// deleteListed deletes the stale flows singly.
 func deleteListed(s *nfnetlink.Socket, f cluster.Family, stale func(flow attrs) bool) error {
 	var doomed []attrs
-	dump := message(msgGet, unix.NLM_F_DUMP, f, filter(attrOriginal, attrs{}.Nest(tupleProto, udp()), matchProtocol))
-	err := s.Do(dump, func(flow attrs) {
-		original := flow.Get(attrOriginal)
-		if !bytes.Equal(original.Get(tupleProto).Get(protoNumber), []byte{unix.IPPROTO_UDP}) || !stale(flow) {
+	err := list(s, f, func(flow attrs) {
+		if !stale(flow) {
 			return
 		}
-		key := attrs{}.Nest(attrOriginal, original)
+		key := attrs{}.Nest(attrOriginal, flow.Get(attrOriginal))
 		if zone := flow.Get(attrZone); zone != nil {
 			key = key.Bytes(attrZone, zone)
 		}

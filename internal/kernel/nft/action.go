@@ -30,6 +30,13 @@ func Jump(chain string) Term {
 	return action("jump "+chain, &expr.Verdict{Kind: expr.VerdictJump, Chain: chain})
 }
 
+// Record adds the field's value to the named set, which must have a Capacity.
+func Record(f Field, set string) Term {
+	t := Concat{f}.term("", &expr.Dynset{SrcRegKey: first, SetName: set, Operation: unix.NFT_DYNSET_OP_ADD})
+	t.text = fmt.Sprintf("add @%s { %s }", set, f.text)
+	return t
+}
+
 // SNAT changes the connection's source to a.
 func SNAT(a netip.Addr) Term {
 	return translate(expr.NATTypeSourceNAT, cluster.FamilyOf(a), a.String(), false, constant(first, Addr(a)))

@@ -76,6 +76,9 @@ func (t *Table) newSet(s Set, id uint32) nfnetlink.Message {
 	a := attrs{}.Text(unix.NFTA_SET_NAME, s.Name).Uint32(unix.NFTA_SET_ID, id).
 		Uint32(unix.NFTA_SET_KEY_TYPE, keyType).Uint32(unix.NFTA_SET_KEY_LEN, keySize)
 	switch {
+	case s.Capacity != 0:
+		a = a.Uint32(unix.NFTA_SET_FLAGS, unix.NFT_SET_EVAL).
+			Nest(unix.NFTA_SET_DESC, attrs{}.Uint32(unix.NFTA_SET_DESC_SIZE, s.Capacity))
 	case s.interval:
 		a = a.Uint32(unix.NFTA_SET_FLAGS, unix.NFT_SET_INTERVAL)
 	case s.Data != nil:
@@ -147,11 +150,14 @@ func (e entry) encode() attrs {
 	return a
 }
 
-// elements adds or deletes entries, in as many messages as their size needs.
+// elements adds, deletes or looks up entries, in as many messages as their size needs.
 func (t *Table) elements(kind uint8, set string, entries []entry) []nfnetlink.Message {
 	flags, about := uint16(unix.NLM_F_CREATE), "add to set "+set+" of"
-	if kind == unix.NFT_MSG_DELSETELEM {
+	switch kind {
+	case unix.NFT_MSG_DELSETELEM:
 		flags, about = 0, "delete from set "+set+" of"
+	case unix.NFT_MSG_GETSETELEM:
+		flags, about = 0, "look in set "+set+" of"
 	}
 	const largestEntry = 256
 	var out []nfnetlink.Message

@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/google/nftables/userdata"
 	"golang.org/x/sys/unix"
@@ -111,7 +112,9 @@ func (c Conn) read(t *Table) (snapshot, error) {
 			continue
 		}
 		name := set.GetText(unix.NFTA_SET_NAME)
-		if s.sets[name], err = c.readEntries(t, name); err != nil {
+		if slices.ContainsFunc(t.Sets, func(want Set) bool { return want.Name == name && want.Capacity != 0 }) {
+			s.sets[name] = nil
+		} else if s.sets[name], err = c.readEntries(t, name); err != nil {
 			return s, err
 		}
 	}

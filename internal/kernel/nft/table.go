@@ -105,6 +105,8 @@ type Set struct {
 	Name      string
 	Key, Data []Type
 	Elements  []Element
+	// Capacity, if not zero, makes it a set that rules add to. Its elements are then left alone.
+	Capacity uint32
 
 	interval bool
 	ranges   []span
@@ -172,6 +174,9 @@ func (s Set) String() string {
 		fmt.Fprintf(&b, "\tset %s {\n\t\ttype %s\n", s.Name, join(s.Key, " . "))
 	default:
 		fmt.Fprintf(&b, "\tmap %s {\n\t\ttype %s : %s\n", s.Name, join(s.Key, " . "), join(s.Data, " . "))
+	}
+	if s.Capacity != 0 {
+		fmt.Fprintf(&b, "\t\tsize %d\n\t\tflags dynamic\n", s.Capacity)
 	}
 	if s.interval {
 		b.WriteString("\t\tflags interval\n")
