@@ -21,9 +21,9 @@ test:
 e2e:
 	CGO_ENABLED=0 $(GO) test -tags e2e $(TESTFLAGS) ./...
 
-# Needs iptables, for the reference plugins.
+# Needs iptables, for the reference plugins. For a quick run: BENCHFLAGS='-pods 10 -crowd 50'.
 bench:
-	CGO_ENABLED=0 $(GO) run ./bench $(BENCHFLAGS)
+	CGO_ENABLED=0 $(GO) test ./bench -run '^$$' -bench Speed -benchtime 1x -timeout 30m $(BENCHFLAGS)
 
 lint:
 	$(GO) vet -tags e2e ./...
