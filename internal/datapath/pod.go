@@ -118,7 +118,7 @@ func (k *Kernel) Expel(p, successor *Pod) error {
 	return k.nft.Delete(slices.DeleteFunc(p.members(), func(m nft.Member) bool { return kept[memberID(m)] }))
 }
 
-func memberID(m nft.Member) string { return m.Family.String() + " " + m.Set + " " + m.Element.String() }
+func memberID(m nft.Member) string { return m.Family.String() + " " + m.Set + " " + m.String() }
 
 // Listening returns a socket of the node's own whose clients one of the ports
 // would capture. A kernel that cannot list its sockets is taken to have none.

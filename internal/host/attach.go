@@ -115,13 +115,13 @@ func (a *attacher) commit() (*datapath.Wiring, error) {
 			return nil, err
 		}
 	}
+	a.leased = true
 	if a.old != nil {
 		if err := a.vacate(a.old, a.lease); err != nil {
 			return nil, err
 		}
 	}
 	// The lease comes before the kernel, so that whatever a crash leaves has an owner.
-	a.leased = true
 	if err := a.leases.Put(a.lease); err != nil {
 		return nil, fmt.Errorf("store the lease: %w", err)
 	}
@@ -182,7 +182,7 @@ func (a *attacher) rollBack() error {
 	if a.applied && !slices.Equal(a.plans(), a.before.plans) {
 		errs = append(errs, a.revert(a.before, a.req.Key()))
 	}
-	if a.old != nil {
+	if a.leased && a.old != nil {
 		errs = append(errs, a.reconnectOld())
 	}
 	if err := errors.Join(errs...); err != nil {
@@ -213,7 +213,7 @@ func (a *attacher) reconnectOld() error {
 		return nil
 	}
 	defer ns.Close()
-	if p == nil || ns.Inode != a.old.NetnsInode || !a.leased {
+	if p == nil || ns.Inode != a.old.NetnsInode {
 		return nil
 	}
 	_, err := a.connect(&p.Network, a.old, ns)

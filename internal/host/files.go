@@ -69,7 +69,8 @@ func newStoredPlan(p *plan.Node, runDir string) (storedPlan, error) {
 	if err != nil {
 		return s, fmt.Errorf("encode the node's plan: %w", err)
 	}
-	s.raw = append(raw, '\n')
+	raw = append(raw, '\n')
+	s.raw = raw
 	return s, nil
 }
 

@@ -156,6 +156,13 @@ func (n *node) apply(spare string) (changes []string, err error) {
 	if err != nil {
 		return nil, err
 	}
+	if !wasInStep && n.record.Applied != "" {
+		// Should we stop halfway, no fingerprint may vouch for what is left.
+		n.record.Applied = ""
+		if err := n.record.write(n.dirs.Run); err != nil {
+			return nil, err
+		}
+	}
 	if changes, err = n.kernel.Apply(want); err != nil {
 		return changes, err
 	}

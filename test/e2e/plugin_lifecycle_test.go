@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"context"
+	"debug/buildinfo"
 	"fmt"
 	"net/netip"
 	"os"
@@ -40,6 +41,20 @@ func TestPluginSpeaksEachVersion(t *testing.T) {
 		r.ok(apps.Del(pod.conf))
 	}
 	r.refuses(r.list("0.2.0", "apps", "", rigDualStack, ""), r.pod(), types.ErrIncompatibleCNIVersion)
+}
+
+// The plugin starts once per pod, so every library in it is paid for each time.
+func TestPluginCarriesNoHeavyLibrary(t *testing.T) {
+	info, err := buildinfo.ReadFile(sandbox.Plugin(t))
+	if err != nil || len(info.Deps) == 0 {
+		t.Fatalf("the plugin's modules cannot be read: %v", err)
+	}
+	heavy := regexp.MustCompile(`yaml|cobra|pflag|k8s\.io|aws|cloud\.google|hashicorp|prometheus`)
+	for _, module := range info.Deps {
+		if heavy.MatchString(module.Path) {
+			t.Errorf("the plugin imports %s", module.Path)
+		}
+	}
 }
 
 func TestPluginRefusesBadInputUntouched(t *testing.T) {
@@ -149,12 +164,12 @@ func TestPluginLateDelSparesTheNewerPod(t *testing.T) {
 	r.reaches(r.outside, rigNode[:1], 80, rigOutside)
 }
 
-// rewrite edits the files of the run directory that match the pattern.
-func (r *rig) rewrite(pattern, old, replacement string) {
+// editLeases replaces a regular expression in every lease.
+func (r *rig) editLeases(old, replacement string) {
 	r.t.Helper()
-	paths, err := filepath.Glob(filepath.Join(r.dir, "run", pattern))
+	paths, err := filepath.Glob(filepath.Join(r.dir, "run/leases/*"))
 	if err != nil || len(paths) == 0 {
-		r.t.Fatalf("nothing matches %s: %v", pattern, err)
+		r.t.Fatalf("there is no lease: %v", err)
 	}
 	for _, path := range paths {
 		data, err := os.ReadFile(path)
@@ -167,9 +182,9 @@ func TestPluginReclaimsDeadLeases(t *testing.T) {
 	for name, kill := range map[string]func(*rig, *rigPod){
 		"namespace unmounted": func(r *rig, p *rigPod) { r.ok(p.Close()) },
 		"veth gone":           func(_ *rig, p *rigPod) { link := p.Link("eth0"); p.Must(func() error { return netlink.LinkDel(link) }) },
-		"earlier boot":        func(r *rig, _ *rigPod) { r.rewrite("leases/*", `"boot":"`, `"boot":"earlier-`) },
-		"another namespace":   func(r *rig, _ *rigPod) { r.rewrite("leases/*", `"netnsInode":\d+`, `"netnsInode":1`) },
-		"lease mangled":       func(r *rig, _ *rigPod) { r.rewrite("leases/*", `}$`, ``) },
+		"earlier boot":        func(r *rig, _ *rigPod) { r.editLeases(`"boot":"`, `"boot":"earlier-`) },
+		"another namespace":   func(r *rig, _ *rigPod) { r.editLeases(`"netnsInode":\d+`, `"netnsInode":1`) },
+		"lease mangled":       func(r *rig, _ *rigPod) { r.editLeases(`}$`, ``) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
@@ -190,8 +205,8 @@ func TestPluginTrustsNoPathFromAnotherMountNamespace(t *testing.T) {
 	r := newRig(t)
 	apps := r.network(rigOnePod)
 	r.add(apps, r.pod())
-	r.rewrite("leases/*", `"netns":"[^"]*"`, `"netns":"/elsewhere"`)
-	r.rewrite("leases/*", `"mountInode":\d+`, `"mountInode":1`)
+	r.editLeases(`"netns":"[^"]*"`, `"netns":"/elsewhere"`)
+	r.editLeases(`"mountInode":\d+`, `"mountInode":1`)
 	r.refuses(apps, r.pod(), 101)
 }
 

@@ -217,8 +217,9 @@ func (r Rule) complete(f Family) Rule {
 		if t.needs != anyNetwork && t.needs != tested {
 			tested = t.needs
 			test := tested.test(f)
-			if t.text != "" && t.implies {
-				test.text = "" // nft infers it
+			// nft infers the test, but on a bridge one that does not look inside a VLAN tag.
+			if t.implies && f != Bridge {
+				test.text = ""
 			}
 			out = append(out, test)
 		}
