@@ -9,6 +9,7 @@ import (
 
 	"github.com/plumbline-cni/plumbline/internal/check"
 	"github.com/plumbline-cni/plumbline/internal/cluster"
+	"github.com/plumbline-cni/plumbline/internal/fix"
 	"github.com/plumbline-cni/plumbline/internal/fleet"
 	"github.com/plumbline-cni/plumbline/internal/input"
 	"github.com/plumbline-cni/plumbline/internal/reach"
@@ -36,15 +37,20 @@ func checkCommand(a *app) *cobra.Command {
 		Short: "Predict every flow, and report those that are broken or unknown",
 		Long: `Check walks a packet out and back for every flow that the cluster needs or
 declares. It needs no cluster, no root and no cloud account. The files are specs
-or kOps manifests, and merge in order. It exits 1 if it finds an error.`,
+or kOps manifests, and merge in order. It exits 1 if it finds an error.
+
+A fix is a patch that was tried on the model: save it, and give it as the last file.`,
 		Example: "  plumbline check cluster.yaml\n  plumbline check kops.yaml routes.yaml -o json",
 		Args:    needsFiles,
 		RunE: func(_ *cobra.Command, paths []string) error {
-			_, w, err := a.predict(paths, fleet.PodsPerNode)
+			files, w, err := a.predict(paths, fleet.PodsPerNode)
 			if err != nil {
 				return err
 			}
 			result := check.Run(w)
+			if err := fix.Offer(files, result); err != nil {
+				return err
+			}
 			if err := a.emit(result, func(out io.Writer) { report.Check(out, result) }); err != nil {
 				return err
 			}

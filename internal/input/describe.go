@@ -24,6 +24,20 @@ func Describe(files []File) (cluster.Description, error) {
 	return cluster.Merge(r.parts...), nil
 }
 
+// KopsVersion returns the API version, such as "v1alpha2", of the kOps Cluster among the files, or "" if there is none.
+func KopsVersion(files []File) string {
+	for _, f := range files {
+		roots, _ := document.Parse(f.Name, f.Data)
+		for _, root := range unwrap(roots) {
+			if kops.Recognize(root) && kops.IsCluster(root) {
+				_, version, _ := strings.Cut(strings.ToLower(root.TextOf("apiVersion")), "/")
+				return version
+			}
+		}
+	}
+	return ""
+}
+
 // maxProblems keeps the answer to a wrong file short enough to read.
 const maxProblems = 100
 

@@ -81,6 +81,7 @@ func Check(w io.Writer, r *check.Result) {
 	}
 	fmt.Fprintln(w)
 	tally := map[check.Severity]int{}
+	shown := map[string]bool{}
 	for _, f := range r.Findings {
 		tally[f.Severity]++
 		fmt.Fprintf(w, "%s: %s: %s [%s]\n", line(f.Position.String()), f.Severity, line(f.Message), f.ID)
@@ -89,8 +90,24 @@ func Check(w io.Writer, r *check.Result) {
 		} else {
 			fmt.Fprintf(w, "\t%s\n", line(f.Remedy))
 		}
+		fixes(w, f.Fixes, shown)
 	}
 	fmt.Fprintf(w, "%s modelled: %s, %s\n", count(len(r.Flows), "flow"), count(tally[check.Error], "error"), count(tally[check.Warning], "warning"))
+}
+
+// fixes writes each summary, and each patch that is not yet among those shown.
+func fixes(w io.Writer, list []check.Fix, shown map[string]bool) {
+	for i, fix := range list {
+		if shown[fix.Patch] {
+			fmt.Fprintf(w, "\tfix %d: %s (the patch is above)\n", i+1, line(fix.Summary))
+			continue
+		}
+		shown[fix.Patch] = true
+		fmt.Fprintf(w, "\tfix %d: %s\n", i+1, line(fix.Summary))
+		for text := range strings.Lines(Plain(fix.Patch)) {
+			fmt.Fprint(w, "\t    ", text)
+		}
+	}
 }
 
 // An Explanation is a flow's answer, and the way of the connection that decided it.
