@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"go4.org/netipx"
 
@@ -25,8 +24,10 @@ type builder struct {
 	*Fleet
 	podsPerNode int
 	pods        int
-	lists       [][]netip.Prefix
-	kinds       map[string]int
+	named       map[*cluster.Pool]int
+	kinds       kinds
+	subnetCuts  cutList
+	spans       map[string][]part
 	links       map[netip.Prefix]*link
 	blocks      allocator
 }
@@ -45,11 +46,11 @@ type shortage struct{ cluster.Problem }
 func New(c *cluster.Cluster, podsPerNode int) (*Fleet, error) {
 	b := builder{
 		Fleet: &Fleet{Cluster: c}, podsPerNode: max(podsPerNode, PodsPerNode),
-		lists: rangeLists(c), kinds: map[string]int{}, links: map[netip.Prefix]*link{},
+		named: map[*cluster.Pool]int{}, kinds: newKinds(c), subnetCuts: newCutList(subnetRanges(c)),
+		spans: map[string][]part{}, links: map[netip.Prefix]*link{},
 	}
-	b.cuts = slices.Concat(b.lists...)
-	slices.SortFunc(b.cuts, netipx.ComparePrefix)
-	b.cuts = slices.Compact(b.cuts)
+	b.cuts = specCuts(c)
+	b.placeInternet()
 
 	total := 0
 	for i := range c.Nodes {
@@ -68,7 +69,12 @@ func New(c *cluster.Cluster, podsPerNode int) (*Fleet, error) {
 			}
 		}
 	}
-	b.placeOutside()
+	b.placeServices()
+	lists := [][]netip.Prefix{b.cuts.sorted}
+	for _, n := range b.Nodes {
+		lists = append(lists, n.Blocks)
+	}
+	b.blockCuts, b.pairings = newCutList(lists...), map[[2]string][][2]*Node{}
 	return b.Fleet, nil
 }
 
@@ -88,12 +94,17 @@ func (b *builder) class(pool *cluster.Pool, subnet *cluster.Subnet, share int) e
 	spans := map[cluster.Family][]part{}
 	if pool.Pods.Addresses.V.HasBlocks() {
 		for _, f := range pool.Pods.Families.Values() {
-			spans[f] = split(b.span(pool, f), b.cuts)
+			key := fmt.Sprint(f.Ranges(pool.Pods.CIDRs.Values()), pool.Pods.BlockSize.Of(f).V)
+			if b.spans[key] == nil {
+				b.spans[key] = b.cuts.split(b.span(pool, f))
+			}
+			spans[f] = b.spans[key]
 			want = max(want, len(spans[f]))
 		}
 	}
 	for variant := range want {
-		n := &Node{Name: b.nodeName(pool), Pool: pool, Subnet: subnet, alone: share == 1}
+		b.named[pool]++
+		n := &Node{Name: fmt.Sprintf("%s-%d", pool.Name.V, b.named[pool]), Pool: pool, Subnet: subnet, alone: share == 1}
 		short := b.placeNode(n, variant, spans)
 		if short != nil {
 			if variant == 0 || variant < share && pool.Count.Origin == cluster.Written {
@@ -105,19 +116,10 @@ func (b *builder) class(pool *cluster.Pool, subnet *cluster.Subnet, share int) e
 		if n.NodeIPs, err = plan.ChooseNodeIPs(pool, n.links()); err != nil {
 			return err
 		}
-		n.kind = b.kindOf(n)
+		n.kind = b.kinds.of(n)
 		b.Nodes = append(b.Nodes, n)
 	}
 	return nil
-}
-
-func (b *builder) nodeName(pool *cluster.Pool) string {
-	for i := 1; ; i++ {
-		name := fmt.Sprintf("%s-%d", pool.Name.V, i)
-		if !slices.ContainsFunc(b.Nodes, func(n *Node) bool { return n.Name == name }) {
-			return name
-		}
-	}
 }
 
 func (b *builder) link(r netip.Prefix) *link {
@@ -135,7 +137,7 @@ func (b *builder) link(r netip.Prefix) *link {
 		}
 	}
 	l := &link{usable: prefixes.Subtract([]netip.Prefix{r}, reserved)}
-	l.parts = split(l.usable, b.cuts)
+	l.parts = b.cuts.split(l.usable)
 	b.links[r] = l
 	return l
 }
@@ -169,38 +171,4 @@ func (b *builder) span(pool *cluster.Pool, f cluster.Family) []netip.Prefix {
 		span = prefixes.Union(span, prefixes.Subtract(available, used))
 	}
 	return span
-}
-
-// kindOf numbers the nodes so that those with equal numbers treat other nodes alike.
-func (b *builder) kindOf(n *Node) int {
-	var key strings.Builder
-	pool := n.Pool
-	fmt.Fprint(&key, pool.Pods, pool.SourceDestCheck.V, pool.SourceDestCheck.Unknown, pool.NodeIP.V,
-		pool.ClusterDNS.Values(), pool.LocalRanges.Values(), pool.Interfaces, pool.PodSubnets.IsSet())
-	if slices.ContainsFunc(b.Cluster.Expect, func(e cluster.Expectation) bool {
-		return e.From.V.Pool == pool.Name.V || e.To.V.Pool == pool.Name.V
-	}) {
-		key.WriteString(pool.Name.V)
-	}
-	var addrs []netip.Addr
-	for _, nic := range n.NICs {
-		fmt.Fprint(&key, nic.Name, nic.Subnet == n.Subnet)
-		for _, a := range nic.Addresses {
-			addrs = append(addrs, a.Addr())
-		}
-	}
-	for _, p := range n.Pods {
-		addrs = append(addrs, p.Addresses...)
-	}
-	for _, a := range addrs {
-		for _, list := range b.lists {
-			fmt.Fprint(&key, prefixes.Contain(list, a))
-		}
-	}
-	kind, ok := b.kinds[key.String()]
-	if !ok {
-		kind = len(b.kinds)
-		b.kinds[key.String()] = kind
-	}
-	return kind
 }

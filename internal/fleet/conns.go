@@ -68,25 +68,6 @@ func (f *Fleet) nodesOf(pool string) []*Node {
 	return slices.DeleteFunc(slices.Clone(f.Nodes), func(n *Node) bool { return pool != "" && n.Pool.Name.V != pool })
 }
 
-// pairs picks, for each two kinds of node, one pair that shares a subnet and one that doesn't.
-func (f *Fleet) pairs(fromPool, toPool string) [][2]*Node {
-	type meeting struct {
-		from, to   int
-		sameSubnet bool
-	}
-	var pairs [][2]*Node
-	seen, receivers := map[meeting]bool{}, f.nodesOf(toPool)
-	for _, a := range f.nodesOf(fromPool) {
-		for _, b := range receivers {
-			m := meeting{a.kind, b.kind, a.Subnet == b.Subnet}
-			if never := a == b || a.alone && a.Pool == b.Pool && m.sameSubnet; !never && !seen[m] {
-				seen[m], pairs = true, append(pairs, [2]*Node{a, b})
-			}
-		}
-	}
-	return pairs
-}
-
 // podHosts returns the node's pods, or one without a Pod if their addresses are unknown.
 func podHosts(n *Node) []Host {
 	if len(n.Pods) == 0 {
@@ -229,7 +210,7 @@ func (f *Fleet) outside(p cluster.Party, family cluster.Family) []Host {
 	case cluster.InternetParty:
 		ranges = f.internet
 	case cluster.PeerParty:
-		ranges = c.Peer(p.Name).CIDRs.Values()
+		ranges = f.Peer(p.Name).CIDRs.Values()
 	case cluster.ControlPlaneParty:
 		ranges = c.Network.ControlPlane.CIDRs.Values()
 	case cluster.CloudParty:
@@ -243,13 +224,9 @@ func (f *Fleet) outside(p cluster.Party, family cluster.Family) []Host {
 	if len(ranges) == 0 {
 		return []Host{host}
 	}
-	cuts := slices.Clone(f.cuts)
-	for _, n := range f.Nodes {
-		cuts = append(cuts, n.Blocks...)
-	}
 	var hosts []Host
-	for _, part := range split(ranges, cuts) {
-		host.Addr, host.Stands = part.host(f.standIn(cluster.Pick(family, "11.22.33.0/24", "2a11:22:33::/120"), 44)), part
+	for _, part := range f.blockCuts.split(ranges) {
+		host.Addr, host.Stands = part.host(f.standIn(internetHosts, family, 44)), part
 		hosts = append(hosts, host)
 	}
 	return hosts

@@ -23,8 +23,16 @@ type Fleet struct {
 	// Shortages tell of nodes for which a range had no room.
 	Shortages []cluster.Problem
 
-	cuts      []netip.Prefix
-	internet  []netip.Prefix
+	// cuts holds every range that can tell two addresses apart, in order; blockCuts adds the nodes' blocks.
+	cuts, blockCuts cutList
+	internet        []netip.Prefix
+	internetTable   prefixes.Table[bool]
+	// standIns has where each preferred range of stand-in addresses came to lie.
+	standIns  map[standInRange][]netip.Prefix
+	subnets   map[*cluster.Subnet]int
+	peers     map[string]int
+	exits     map[netip.Addr]cluster.SeenAs
+	pairings  map[[2]string][][2]*Node
 	endpoints map[string][]netip.Addr
 	serviceIP []netip.Addr
 	dnsIP     []netip.Addr
@@ -73,15 +81,30 @@ type Pod struct {
 // Port is where every pod, node and outside host listens.
 const Port = 8080
 
-// Facts returns what the node would discover about itself.
-func (f *Fleet) Facts(n *Node) plan.Facts {
+// Facts returns what the node would discover about itself, if it were told of those members.
+func (n *Node) Facts(members []*Node) plan.Facts {
 	facts := plan.Facts{Pool: n.Pool.Name.V, NodeIPs: n.NodeIPs, Blocks: n.Blocks, Links: n.links()}
-	for _, other := range f.Nodes {
-		if other != n {
+	for i, other := range members {
+		if other != nil && other != n && !slices.Contains(members[:i], other) {
 			facts.Members = append(facts.Members, other.Member())
 		}
 	}
 	return facts
+}
+
+// Influential lists the nodes that can change another's flows without being at their far
+// end: those whose blocks lie over something else, and one for each choice of families for a tunnel.
+func (f *Fleet) Influential() []*Node {
+	var list []*Node
+	families := map[[2]bool]bool{}
+	others := newCutList(subnetRanges(f.Cluster), occupied(f.Cluster))
+	for _, n := range f.Nodes {
+		has := [2]bool{cluster.IPv4.Addr(n.NodeIPs).IsValid(), cluster.IPv6.Addr(n.NodeIPs).IsValid()}
+		if !families[has] || len(others.overlapping(n.Blocks)) > 0 {
+			families[has], list = true, append(list, n)
+		}
+	}
+	return list
 }
 
 // Member returns the node as the others know it.

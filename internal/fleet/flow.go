@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
-	"github.com/plumbline-cni/plumbline/internal/prefixes"
 )
 
 // A Flow is a question: what becomes of connections from these to those?
@@ -95,15 +94,8 @@ func (f *Fleet) SeenAs(c Conn, source netip.Addr) cluster.SeenAs {
 	case from.Node != nil && from.Node.Owns(source), c.To.Node != nil && c.To.Node.Owns(source):
 		return cluster.AsNode
 	}
-	for i := range f.Cluster.Network.Subnets {
-		if source == f.NATAddr(&f.Cluster.Network.Subnets[i]) {
-			return cluster.AsNATGateway
-		}
-	}
-	for _, p := range f.Cluster.Network.Peers {
-		if source == f.PeerExitAddr(p.Name.V, cluster.FamilyOf(source)) || prefixes.Contain(p.CIDRs.Values(), source) {
-			return cluster.AsPeer
-		}
+	if as, ok := f.exits[source]; ok {
+		return as
 	}
 	return cluster.AsMixed
 }

@@ -33,7 +33,7 @@ func (b *builder) placeNode(n *Node, variant int, spans map[cluster.Family][]par
 		}
 	}
 	if pool.HasPublicIP(n.Subnet).V && primary.Addr(cluster.IPv4).IsValid() {
-		n.PublicIP = b.publicIP(len(b.Nodes))
+		n.PublicIP = b.standIn(publicIPs, cluster.IPv4, len(b.Nodes)+1)
 		if own := primary.Addr(cluster.IPv4); !b.Cluster.Network.Provider.V.IsCloud() && IsPublic(own) {
 			n.PublicIP = netip.Addr{} // its own address serves, untranslated
 		}
@@ -167,18 +167,16 @@ func (b *builder) fill(n *Node, block netip.Prefix, preferred part, skip uint64,
 // claim keeps a pod's address from every interface, and reports whether none has it yet.
 // That matters only where a pod range overlaps a subnet.
 func (b *builder) claim(a netip.Addr) bool {
-	for _, r := range subnetRanges(b.Cluster) {
-		if !r.Contains(a) {
-			continue
-		}
-		l := b.link(r)
-		if !prefixes.Contain(l.usable, a) {
-			return a != Router(r)
-		}
-		_, free := l.take([]part{{prefixes.Single(a)}}, 0, a.BitLen(), l.usable)
-		return free
+	r := b.subnetCuts.narrowest(a)
+	if !r.IsValid() {
+		return true
 	}
-	return true
+	l := b.link(r)
+	if !prefixes.Contain(l.usable, a) {
+		return a != Router(r)
+	}
+	_, free := l.take([]part{{prefixes.Single(a)}}, 0, a.BitLen(), l.usable)
+	return free
 }
 
 // placeOnENIs spreads the pods over as few ENIs as hold them, but over two if the node has two.

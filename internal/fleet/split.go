@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 
@@ -13,33 +14,67 @@ import (
 // A part is a set of addresses that lie in the same ranges of the spec, so that one stands for all.
 type part []netip.Prefix
 
-// rangeLists returns every list of ranges in the spec that can tell two addresses apart.
-func rangeLists(c *cluster.Cluster) [][]netip.Prefix {
-	var lists [][]netip.Prefix
-	seen := map[string]bool{}
-	add := func(ranges []netip.Prefix) {
-		if key := prefixes.Join(ranges); key != "" && !seen[key] {
-			seen[key], lists = true, append(lists, ranges)
+// specCuts returns every range in the spec that can tell two addresses apart.
+func specCuts(c *cluster.Cluster) cutList {
+	n := &c.Network
+	lists := [][]netip.Prefix{n.CIDRs.Values(), c.Services.CIDRs.Values(), occupied(c), subnetRanges(c)}
+	add := func(l cluster.List[netip.Prefix]) {
+		if l.Origin != cluster.Default { // those defaults repeat the network's and subnets' ranges
+			lists = append(lists, l.Values())
 		}
 	}
-	n := &c.Network
-	add(n.CIDRs.Values())
-	add(c.Services.CIDRs.Values())
-	add(occupied(c))
-	add(subnetRanges(c))
 	for i := range n.Subnets {
-		add(n.Subnets[i].NATSources.Values())
+		add(n.Subnets[i].NATSources)
 	}
 	for i := range n.Peers {
-		add(n.Peers[i].RoutesBack.Values())
+		add(n.Peers[i].RoutesBack)
 	}
 	for i := range c.Nodes {
 		pods := &c.Nodes[i].Pods
-		for _, l := range []cluster.List[netip.Prefix]{pods.CIDRs, pods.Masquerade.Spared, pods.Masquerade.Except, pods.Masquerade.Always} {
-			add(l.Values())
+		m := &pods.Masquerade
+		lists = append(lists, pods.CIDRs.Values(), m.Spared.Values(), m.Except.Values(), m.Always.Values())
+	}
+	return newCutList(lists...)
+}
+
+// A cutList is a set of ranges, which may nest.
+type cutList struct {
+	sorted []netip.Prefix // by address, the wider first
+	table  prefixes.Table[struct{}]
+}
+
+func byAddress(a, b netip.Prefix) int { return cmp.Or(a.Addr().Compare(b.Addr()), a.Bits()-b.Bits()) }
+
+func newCutList(lists ...[]netip.Prefix) cutList {
+	l := cutList{sorted: slices.Concat(lists...)}
+	slices.SortFunc(l.sorted, byAddress)
+	l.sorted = slices.Compact(l.sorted)
+	for _, p := range l.sorted {
+		l.table.Add(p, struct{}{})
+	}
+	return l
+}
+
+// overlapping returns the cuts that share an address with any of the ranges, in order.
+func (l *cutList) overlapping(ranges []netip.Prefix) []netip.Prefix {
+	var out []netip.Prefix
+	for _, r := range ranges {
+		for around := range l.table.Around(r.Addr()) {
+			out = append(out, around)
+		}
+		i, _ := slices.BinarySearchFunc(l.sorted, r, byAddress)
+		for ; i < len(l.sorted) && r.Contains(l.sorted[i].Addr()); i++ {
+			out = append(out, l.sorted[i])
 		}
 	}
-	return lists
+	slices.SortFunc(out, byAddress)
+	return slices.Compact(out)
+}
+
+// narrowest returns the longest cut around a, which decides its part.
+func (l *cutList) narrowest(a netip.Addr) netip.Prefix {
+	p, _ := l.table.Longest(a)
+	return p
 }
 
 func subnetRanges(c *cluster.Cluster) []netip.Prefix {
@@ -69,23 +104,18 @@ func occupied(c *cluster.Cluster) []netip.Prefix {
 
 // split cuts the ranges at every cut that lies inside them. Prefixes nest or
 // are apart, so the narrowest cut around an address decides its part.
-func split(ranges, cuts []netip.Prefix) []part {
-	var inner []netip.Prefix
-	for _, cut := range cuts {
-		if prefixes.Overlap(ranges, cut) {
-			inner = append(inner, cut)
-		}
-	}
-	slices.SortFunc(inner, netipx.ComparePrefix) // the wider first
-	inner = slices.Compact(inner)
-
+func (l *cutList) split(ranges []netip.Prefix) []part {
+	inner := l.overlapping(ranges)
 	var parts []part
 	if rest := prefixes.Subtract(ranges, inner); len(rest) > 0 {
 		parts = append(parts, rest)
 	}
 	for i, cut := range inner {
-		narrower := slices.DeleteFunc(slices.Clone(inner[i+1:]), func(p netip.Prefix) bool { return !p.Overlaps(cut) })
-		if own := prefixes.Subtract(prefixes.Intersect(ranges, inner[i:i+1]), narrower); len(own) > 0 {
+		end := i + 1
+		for end < len(inner) && inner[end].Overlaps(cut) {
+			end++
+		}
+		if own := prefixes.Subtract(prefixes.Intersect(inner[i:i+1], ranges), inner[i+1:end]); len(own) > 0 {
 			parts = append(parts, own)
 		}
 	}

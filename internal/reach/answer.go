@@ -23,7 +23,9 @@ type Answer struct {
 // Ask walks every connection of a flow. The flow must have passed [cluster.Cluster.CheckFlow].
 func (w *World) Ask(flow fleet.Flow) Answer {
 	a := Answer{Flow: flow}
-	for _, c := range w.Conns(flow) {
+	conns := w.Conns(flow)
+	a.Trips = make([]Trip, 0, len(conns))
+	for _, c := range conns {
 		trip := w.Walk(c)
 		a.Trips, a.Fate = append(a.Trips, trip), a.Join(trip.Fate)
 	}
@@ -68,7 +70,8 @@ func Which(trips []Trip, chosen func(Trip) bool) string {
 		}
 		slices.Sort(in)
 		in = slices.Compact(in)
-		if !slices.Contains(in, "") && !slices.ContainsFunc(out, func(v string) bool { return slices.Contains(in, v) }) {
+		shared := func(value string) bool { _, found := slices.BinarySearch(in, value); return found }
+		if !shared("") && !slices.ContainsFunc(out, shared) {
 			return trait.label + " " + abridge(in)
 		}
 	}

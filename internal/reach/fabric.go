@@ -1,6 +1,7 @@
 package reach
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -10,47 +11,11 @@ import (
 	"github.com/plumbline-cni/plumbline/internal/prefixes"
 )
 
-func (w *World) indexOwners() {
-	w.owners = map[netip.Prefix]*fleet.NIC{}
-	for _, n := range w.Nodes {
-		for _, nic := range n.NICs {
-			for _, p := range nic.Assigned {
-				w.owners[p] = nic
-				w.lengths = append(w.lengths, p.Bits())
-			}
-		}
-	}
-	slices.Sort(w.lengths)
-	w.lengths = slices.Compact(w.lengths)
-}
-
-// owner returns the interface that a was assigned to, or nil.
-func (w *World) owner(a netip.Addr) *fleet.NIC {
-	for _, bits := range slices.Backward(w.lengths) {
-		if p, err := a.Prefix(bits); err == nil && w.owners[p] != nil {
-			return w.owners[p]
-		}
-	}
-	return nil
-}
-
-// blockOf returns the node whose block holds a, and that block.
-func (w *World) blockOf(a netip.Addr) (*fleet.Node, netip.Prefix) {
-	for _, n := range w.Nodes {
-		for _, b := range n.Blocks {
-			if b.Contains(a) {
-				return n, b
-			}
-		}
-	}
-	return nil, netip.Prefix{}
-}
-
 // ontoLink takes a packet from a node's interface, addressed to the next hop via if there is one.
 func (k *walk) ontoLink(nic *fleet.NIC, via netip.Addr) bool {
 	at := nic.Node.Name + " " + nic.Name
 	if nic.Subnet == nil {
-		if far := k.farEnd(); far.Node != nil && nic.Addresses[0].Contains(via) && via != fleet.Router(nic.Addresses[0]) || k.owner(k.packet.dst) != nil && k.owner(k.packet.dst).Subnet == nil {
+		if next := cmp.Or(k.owner(via), k.owner(k.packet.dst)); next != nil && next.Subnet == nil {
 			return k.stop(at, IsolatedInterface, nic.Where, "interface %q is in no subnet, so nodes cannot reach each other by it", nic.Name)
 		}
 		return k.stop(at, InterfaceUnknown, nic.Where, "it leaves by interface %q, and nothing says what lies beyond", nic.Name)
@@ -86,7 +51,7 @@ func (k *walk) passesCheck(nic *fleet.NIC, a netip.Addr, direction string) bool 
 }
 
 func (k *walk) toNIC(nic *fleet.NIC) bool {
-	return k.passesCheck(nic, k.packet.dst, "to") && k.throughNode(k.nodes[nic.Node], nic.Name)
+	return k.passesCheck(nic, k.packet.dst, "to") && k.throughNode(k.node(nic.Node), nic.Name)
 }
 
 func (k *walk) toMetadata(nic *fleet.NIC) bool {
@@ -100,12 +65,6 @@ func (k *walk) toMetadata(nic *fleet.NIC) bool {
 		return k.stopSource("metadata", MetadataClosed, provider.Pos, "the metadata service answers only addresses that the cloud assigned to the node")
 	}
 	return k.arrive(fleet.Host{Kind: cluster.MetadataParty}, provider.Pos)
-}
-
-// A fabricRoute is one entry of a subnet's route table.
-type fabricRoute struct {
-	bits   int
-	follow func() bool
 }
 
 // throughFabric routes a packet by the table of the subnet that it comes from.
@@ -124,47 +83,48 @@ func (k *walk) throughFabric(subnet *cluster.Subnet) bool {
 	}
 	for _, e := range network.Endpoints {
 		inVPC := e.Type.V == cluster.InterfaceEndpoint && !k.IsInternet(dst)
-		routed := e.Type.V == cluster.GatewayEndpoint && subnet != nil && slices.Contains(e.Subnets.Values(), subnet.Name.V)
+		routed := e.Type.V == cluster.GatewayEndpoint && lists(e.Subnets, subnet)
 		if (inVPC || routed) && dst == k.CloudAddr(e.Name.V, cluster.FamilyOf(dst)) {
 			k.step(at, e.Pos, "routed to the %s endpoint", e.Type.V)
 			return k.arrive(fleet.Host{Kind: cluster.CloudParty, Name: e.Name.V}, e.Pos)
 		}
 	}
 
-	// The longest prefix wins, and of equal ones the first offered.
-	best := fabricRoute{bits: -1}
-	offer := func(ranges []netip.Prefix, follow func() bool) {
-		for _, r := range ranges {
-			if r.Contains(dst) && r.Bits() > best.bits {
-				best = fabricRoute{r.Bits(), follow}
-			}
+	for _, r := range k.routes.Around(dst) {
+		switch routesPods := network.RoutesPods.Of(cluster.FamilyOf(dst)); {
+		case r.controlPlane:
+			return k.arrive(fleet.Host{Kind: cluster.ControlPlaneParty}, network.ControlPlane.Pos)
+		case r.holder != nil:
+			return k.toBlock(at, r.holder, *routesPods)
+		case r.peer == nil:
+			return k.noRoute(at, subnet)
+		case lists(r.peer.Subnets, subnet):
+			return k.toPeer(at, r.peer, r.peer.CIDRs.Pos)
 		}
 	}
-	offer(network.ControlPlane.CIDRs.Values(), func() bool {
-		return k.arrive(fleet.Host{Kind: cluster.ControlPlaneParty}, network.ControlPlane.Pos)
-	})
-	holder, block := k.blockOf(dst)
-	routesPods := network.RoutesPods.Of(cluster.FamilyOf(dst))
-	if holder != nil && (routesPods.V || routesPods.Unknown) {
-		offer([]netip.Prefix{block}, func() bool { return k.toBlock(at, holder, *routesPods) })
+	switch {
+	case subnet == nil:
+		return k.noRoute(at, nil)
+	case fleet.NAT64Range().Contains(dst):
+		return k.throughNAT64(at, subnet)
+	default:
+		return k.outOf(at, subnet)
 	}
-	nobody := func() bool { return k.noRoute(at, subnet) }
-	offer(network.CIDRs.Values(), nobody)
-	for i := range network.Subnets {
-		offer(network.Subnets[i].CIDRs.Values(), nobody)
-	}
-	if subnet == nil {
-		offer([]netip.Prefix{cluster.FamilyOf(dst).Everything()}, nobody)
-		return best.follow()
-	}
-	for i := range network.Peers {
-		if peer := &network.Peers[i]; prefixes.Contain(peer.CIDRs.Values(), dst) && slices.Contains(peer.Subnets.Values(), subnet.Name.V) {
-			offer(peer.CIDRs.Values(), func() bool { return k.toPeer(at, peer, peer.CIDRs.Pos) })
+}
+
+// lists reports whether a subnet is among those that have some route. By default all are.
+func lists(names cluster.List[string], s *cluster.Subnet) bool {
+	return s != nil && (names.Origin == cluster.Default || slices.Contains(names.Values(), s.Name.V))
+}
+
+// holds reports whether any range of the list holds a.
+func holds(list cluster.List[netip.Prefix], a netip.Addr) bool {
+	for i := range list.Items {
+		if list.Items[i].V.Contains(a) {
+			return true
 		}
 	}
-	offer([]netip.Prefix{fleet.NAT64Range()}, func() bool { return k.throughNAT64(at, subnet) })
-	offer([]netip.Prefix{cluster.FamilyOf(dst).Everything()}, func() bool { return k.outOf(at, subnet) })
-	return best.follow()
+	return false
 }
 
 func (k *walk) toBlock(at string, holder *fleet.Node, routesPods cluster.Value[bool]) bool {
@@ -184,8 +144,7 @@ func (k *walk) routesTo(a netip.Addr) bool {
 		return nic.Subnet != nil
 	}
 	routesPods := k.Cluster.Network.RoutesPods.Of(cluster.FamilyOf(a))
-	holder, _ := k.blockOf(a)
-	return holder != nil && (routesPods.V || routesPods.Unknown)
+	return k.holder(a) != nil && (routesPods.V || routesPods.Unknown)
 }
 
 // noRoute ends a walk whose destination the fabric cannot deliver to, and says whose address that is.
@@ -203,12 +162,12 @@ func (k *walk) noRoute(at string, from *cluster.Subnet) bool {
 	case far.Pod != nil:
 		return k.stop(at, NoPodRoute, routesPods.Pos, "the packet is not tunnelled, and the fabric has no route to the nodes' pod blocks")
 	case far.Kind == cluster.PeerParty && from != nil:
-		peer := k.Cluster.Peer(far.Name)
-		if !slices.Contains(peer.Subnets.Values(), from.Name.V) {
+		peer := k.Peer(far.Name)
+		if !lists(peer.Subnets, from) {
 			return k.stop(at, NoRoute, peer.Subnets.Pos, "subnet %q has no route to peer %q", from.Name.V, far.Name)
 		}
 		return k.stop(at, ShadowedRoute, peer.CIDRs.Pos, "the network's own range covers %s of peer %q", dst, far.Name)
-	case far.Kind == cluster.AddressParty && (prefixes.Contain(network.CIDRs.Values(), dst) || prefixes.Contain(k.Cluster.Services.CIDRs.Values(), dst)):
+	case far.Kind == cluster.AddressParty && (holds(network.CIDRs, dst) || holds(k.Cluster.Services.CIDRs, dst)):
 		return k.stop(at, FabricUnknown, network.CIDRs.Pos, "%s is the cluster's own, and the spec names nothing that has it", dst)
 	default:
 		return k.stop(at, NoRoute, network.Pos, "nothing routes %s", dst)

@@ -12,7 +12,7 @@ import (
 // pod, the node or a link; then DNAT, steering, routing and SNAT; then it leaves.
 
 func (k *walk) fromPod(pod *fleet.Pod) bool {
-	n, pods := k.nodes[pod.Node], &pod.Node.Pool.Pods
+	n, pods := k.node(pod.Node), &pod.Node.Pool.Pods
 	if !k.replying {
 		f := cluster.FamilyOf(k.packet.dst)
 		if k.packet.src = f.Addr(pod.Addresses); !k.packet.src.IsValid() {
@@ -198,7 +198,7 @@ func (k *walk) throughTunnel(n *node, r *plan.Route) bool {
 	if k.arrived.Kind != cluster.NodeParty || k.arrived.Node.Name != remote.Name {
 		return k.misdelivered(k.arrived.String(), n.Node, "the tunnel's packet reaches "+k.arrived.String())
 	}
-	far := k.nodes[k.arrived.Node]
+	far := k.node(k.arrived.Node)
 	if other := far.plan.Tunnel; other == nil || other.VNI != t.VNI || other.Port != t.Port || other.Local != remote.Underlay {
 		if routing := far.Pool.Pods.Routing.Of(cluster.FamilyOf(inner.dst)); routing.Unknown {
 			return k.stop(far.Name, DataplaneUnknown, routing.Pos, "nothing says how the dataplane routes between nodes")

@@ -15,7 +15,7 @@ func (k *walk) outOf(at string, s *cluster.Subnet) bool {
 	f := cluster.FamilyOf(k.packet.dst)
 	egress := s.WayOut(f)
 	if egress.V.Kind == cluster.ViaPeer {
-		if peer := k.Cluster.Peer(egress.V.Peer); k.IsInternet(k.packet.dst) || prefixes.Contain(peer.CIDRs.Values(), k.packet.dst) {
+		if peer := k.Peer(egress.V.Peer); k.IsInternet(k.packet.dst) || holds(peer.CIDRs, k.packet.dst) {
 			return k.toPeer(at, peer, egress.Pos)
 		}
 	}
@@ -93,7 +93,7 @@ func (k *walk) throughNAT(s *cluster.Subnet) bool {
 	if provider == cluster.GCP && k.publicIP().IsValid() {
 		return k.throughInternetGateway(s)
 	}
-	switch served := prefixes.Contain(s.NATSources.Values(), k.packet.src); {
+	switch served := holds(s.NATSources, k.packet.src); {
 	case s.NATSources.Unknown:
 		k.doubtful(at, NATSourcesUnknown, s.NATSources.Pos, "nothing says which sources the NAT of subnet %q serves", s.Name.V)
 	case !served && !provider.IsCloud() && fleet.IsPublic(k.packet.src):
@@ -131,7 +131,7 @@ func (k *walk) toPeer(at string, peer *cluster.Peer, pos cluster.Pos) bool {
 	k.step(at, pos, "routed to peer %q", peer.Name.V)
 	host := fleet.Host{Kind: cluster.PeerParty, Name: peer.Name.V}
 	switch {
-	case prefixes.Contain(peer.CIDRs.Values(), k.packet.dst):
+	case holds(peer.CIDRs, k.packet.dst):
 		return k.arrive(host, peer.Pos)
 	case k.replying:
 		return k.stop(host.String(), InboundClosed, pos, "the way out is peer %q, which passes only connections opened from inside", peer.Name.V)
@@ -150,7 +150,7 @@ func (k *walk) peerRoutes(peer *cluster.Peer, a netip.Addr) bool {
 		what = "pods' addresses"
 	}
 	switch {
-	case prefixes.Contain(back.Values(), a):
+	case holds(back, a):
 	case back.Origin == cluster.Default:
 		k.doubtful(at, PeerRoutesUnknown, back.Pos, "nothing says whether peer %q routes %s", peer.Name.V, what)
 	case k.exposed:
@@ -168,7 +168,7 @@ func (k *walk) fromOutside(from fleet.Host) bool {
 	case cluster.InternetParty:
 		return k.fromInternet()
 	case cluster.PeerParty:
-		return k.peerRoutes(k.Cluster.Peer(from.Name), k.packet.dst) && k.throughFabric(nil)
+		return k.peerRoutes(k.Peer(from.Name), k.packet.dst) && k.throughFabric(nil)
 	case cluster.MetadataParty:
 		sender := k.conn.From
 		if limit := sender.Node.Pool.MetadataHopLimit; k.Cluster.Network.Provider.V == cluster.AWS && limit.V == 1 && sender.Pod != nil {
@@ -186,12 +186,10 @@ func (k *walk) fromInternet() bool {
 		return k.throughFabric(nil)
 	}
 	dst := k.packet.dst
-	for _, n := range k.Nodes {
-		if n.PublicIP == dst {
-			k.packet.dst = n.NICs[0].Addr(cluster.IPv4)
-			k.step("internet gateway", n.Pool.HasPublicIP(n.Subnet).Pos, "the public address is mapped to the node's")
-			return k.throughFabric(nil)
-		}
+	if n := k.publicIPs[dst]; n != nil {
+		k.packet.dst = n.NICs[0].Addr(cluster.IPv4)
+		k.step("internet gateway", n.Pool.HasPublicIP(n.Subnet).Pos, "the public address is mapped to the node's")
+		return k.throughFabric(nil)
 	}
 	if !fleet.IsPublic(dst) || dst.Is4() && k.Cluster.Network.Provider.V.IsCloud() {
 		pos := k.Cluster.Network.Pos
@@ -217,6 +215,5 @@ func (k *walk) subnetOf(a netip.Addr) *cluster.Subnet {
 	if nic := k.owner(a); nic != nil {
 		return nic.Subnet
 	}
-	holder, _ := k.blockOf(a)
-	return holder.Subnet
+	return k.holder(a).Subnet
 }

@@ -35,32 +35,6 @@ type Trip struct {
 	Pos    cluster.Pos
 }
 
-// A World is a fleet whose nodes have their plans.
-type World struct {
-	*fleet.Fleet
-	nodes map[*fleet.Node]*node
-	// owners has the interface that the fabric gave each range to; lengths, those ranges' prefix lengths.
-	owners  map[netip.Prefix]*fleet.NIC
-	lengths []int
-}
-
-// New plans every node of the fleet.
-func New(f *fleet.Fleet) (*World, error) {
-	w := &World{Fleet: f, nodes: map[*fleet.Node]*node{}}
-	for _, n := range f.Nodes {
-		p, err := plan.For(f.Cluster, f.Facts(n))
-		if err != nil {
-			return nil, cluster.Problems{{Pos: n.Pool.Pos, Message: fmt.Sprintf("a node of pool %q cannot be set up: %v", n.Pool.Name.V, err)}}
-		}
-		w.nodes[n] = newNode(n, p, f.Cluster.Network.Provider.V)
-	}
-	w.indexOwners()
-	return w, nil
-}
-
-// Plan returns a node's plan.
-func (w *World) Plan(n *fleet.Node) *plan.Node { return w.nodes[n].plan }
-
 // Walk follows one connection, there and back.
 func (w *World) Walk(c fleet.Conn) Trip { return (&walk{World: w, conn: c}).run() }
 
@@ -97,9 +71,11 @@ type walk struct {
 	// carrying is set while the packet is a tunnel's outer one.
 	carrying bool
 	hops     int
-	tracked  map[*node]*translation
-	gateway  *translation
-	arrived  fleet.Host
+	// ends are the nodes that the connection concerns, which every node on the way must know of.
+	ends    [3]*fleet.Node
+	tracked map[*node]*translation
+	gateway *translation
+	arrived fleet.Host
 
 	// source is what last decided the request's source address.
 	source plan.Reason
@@ -115,6 +91,7 @@ type walk struct {
 func (k *walk) run() Trip {
 	trip := Trip{Conn: k.conn}
 	k.packet = packet{k.conn.From.Addr, k.conn.Dial.Addr()}
+	k.ends = [3]*fleet.Node{k.conn.From.Node, k.conn.To.Node, k.holder(k.conn.To.Addr)}
 	k.tracked = map[*node]*translation{}
 	if k.start() && k.emit(k.conn.From) && k.reachedReceiver() {
 		trip.Source, trip.Receiver = k.packet.src, k.arrived
@@ -155,7 +132,7 @@ func (k *walk) start() bool {
 		if to.Node != nil {
 			pos = to.Node.Pool.Pods.Families.Pos
 		} else if to.Kind == cluster.PeerParty {
-			pos = k.Cluster.Peer(to.Name).CIDRs.Pos
+			pos = k.Peer(to.Name).CIDRs.Pos
 		}
 		return k.stop(at, NoAddress, pos, "the destination has no address in this family")
 	case fleet.WrongDNS:
@@ -190,7 +167,7 @@ func (k *walk) emit(from fleet.Host) bool {
 	case from.Pod != nil:
 		return k.fromPod(from.Pod)
 	case from.Node != nil:
-		return k.fromNode(k.nodes[from.Node])
+		return k.fromNode(k.node(from.Node))
 	default:
 		return k.fromOutside(from)
 	}
