@@ -144,6 +144,7 @@ func TestPluginKeepsBridgedPodsFromPosingAsOthers(t *testing.T) {
 		"a redirect":                       {discovery(linkLocal, 137, make([]byte, 32)), false},
 		"a forged source in a VLAN tag":    {slices.Concat(tag, forged), false},
 		"a forged source in two":           {slices.Concat(tag, tag, forged), false},
+		"a forged source in three":         {slices.Concat(tag, tag, tag, forged), false},
 	} {
 		mark := c.frame[len(c.frame)-min(len(c.frame)-2, 26):]
 		sender.send(receiver.mac, c.frame)
