@@ -22,8 +22,11 @@ func (r *Result) Has(least Severity) bool {
 	return slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Severity.rank() <= least.rank() })
 }
 
-// Predict places and plans stand-ins for the cluster's nodes.
+// Predict places and plans stand-ins for the cluster's nodes. An error about the input is a [cluster.Problems].
 func Predict(c *cluster.Cluster, podsPerNode int) (*reach.World, error) {
+	if err := checkIgnores(c.Ignore); err != nil {
+		return nil, err
+	}
 	f, err := fleet.New(c, podsPerNode)
 	if err != nil {
 		return nil, err
@@ -31,7 +34,7 @@ func Predict(c *cluster.Cluster, podsPerNode int) (*reach.World, error) {
 	return reach.New(f)
 }
 
-// Run walks every flow that the cluster needs or declares.
+// Run walks every flow that the cluster needs or declares, and judges its settings.
 func Run(w *reach.World) *Result {
 	result := &Result{Flows: []reach.Answer{}, Assumptions: assumptions(w)}
 	list := expectations(w.Fleet)
@@ -39,14 +42,13 @@ func Run(w *reach.World) *Result {
 	if i := slices.IndexFunc(list, func(e expectation) bool { return e.demand == declared }); i >= 0 {
 		firstDeclared = i
 	}
-	answers := map[fleet.Flow]reach.Answer{}
+	flows := asker{w, map[fleet.Flow]reach.Answer{}}
 	var found ledger
 	for i := range list {
 		e := &list[i]
-		answer, asked := answers[e.Flow]
-		if !asked {
-			answer = w.Ask(e.Flow)
-			answers[e.Flow], result.Flows = answer, append(result.Flows, answer)
+		answer, first := flows.ask(e.Flow)
+		if first {
+			result.Flows = append(result.Flows, answer)
 		}
 		// Keep the connections of which this expectation has the last word.
 		answer.Trips = slices.DeleteFunc(slices.Clone(answer.Trips), func(t reach.Trip) bool {
@@ -60,13 +62,18 @@ func Run(w *reach.World) *Result {
 		})
 		found.judge(e, answer)
 	}
-	result.Findings = found.findings()
-	for _, s := range w.Shortages {
-		result.Findings = append(result.Findings, Finding{
-			ID: RangeExhausted, Severity: Error, Position: s.Pos, Remedy: s.Remedy, Fixes: []Fix{},
-			Message: "nodes or pods cannot start: " + s.Message,
-		})
-	}
+
+	// Errors come first, so that a warning can be left out when its cause is one.
+	s := newSurvey(w)
+	s.settings()
+	s.adopt(found.findings())
+	erring, closed := s.erring(), closedOnPurpose(w.Cluster)
+	s.unpinnedNodeIPs(erring)
+	s.overlaps(erring, closed)
+	s.unusable(flows, closed)
+	s.noEffect()
+
+	result.Findings = append([]Finding{}, s.found...)
 	ignore(result.Findings, w.Cluster.Ignore)
 	slices.SortStableFunc(result.Findings, func(a, b Finding) int { return a.Severity.rank() - b.Severity.rank() })
 	return result
@@ -81,4 +88,14 @@ func ignore(findings []Finding, entries []cluster.Ignore) {
 			}
 		}
 	}
+}
+
+func checkIgnores(entries []cluster.Ignore) error {
+	var problems cluster.Problems
+	for _, entry := range entries {
+		if _, err := Describe(entry.ID.V); err != nil {
+			problems.Addf(entry.ID.Pos, "", "ignore: %v", err)
+		}
+	}
+	return problems.Err()
 }

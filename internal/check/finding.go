@@ -129,7 +129,7 @@ func (l *ledger) findings() []Finding {
 			clauses[i] = fmt.Sprintf("%s %s %s", subject(from), e.verb, list(receivers[from]))
 		}
 		e.Message = strings.Join(clauses, "; ") + ": " + e.reason
-		e.Remedy, e.Fixes = remedies()[e.ID], []Fix{}
+		e.Remedy, e.Fixes = remedy(e.ID), []Fix{}
 		findings = append(findings, e.Finding)
 	}
 	return findings

@@ -9,15 +9,31 @@ import (
 //go:embed eni-limits.tsv
 var eniLimits string
 
+// An instance is a row of the table of limits.
+type instance struct {
+	enis, addresses int
+	hypervisor      string
+}
+
 // instanceLimits looks an EC2 instance type up. The table is searched as text,
 // so that a program that never asks pays nothing at start.
-func instanceLimits(instanceType string) (enis, addresses int, ok bool) {
+func instanceLimits(instanceType string) (instance, bool) {
 	_, row, found := strings.Cut(eniLimits, "\n"+strings.ToLower(instanceType)+"\t")
 	if !found {
-		return 0, 0, false
+		return instance{}, false
 	}
-	_, err := fmt.Sscanf(row, "%d\t%d", &enis, &addresses)
-	return enis, addresses, err == nil
+	var i instance
+	_, err := fmt.Sscanf(row, "%d\t%d\t%d\t%s", &i.enis, &i.addresses, new(int), &i.hypervisor)
+	return i, err == nil
+}
+
+// HasPrefixes reports whether the pool's ENIs get prefixes, which EC2 gives to no Xen instance.
+func (p *Pool) HasPrefixes() bool {
+	if !p.PrefixDelegation.V || !p.InstanceType.IsSet() {
+		return p.PrefixDelegation.V
+	}
+	i, _ := instanceLimits(p.InstanceType.V)
+	return i.hypervisor != "xen"
 }
 
 // PodENIs is how many of a node's ENIs hold pods, if that is known.
@@ -32,7 +48,7 @@ func (p *Pool) PodENIs() (int, bool) {
 func (p *Pool) ENICapacity() (int, bool) {
 	enis, known := p.PodENIs()
 	perENI := p.ENIs.Addresses.V - 1
-	if p.PrefixDelegation.V {
+	if p.HasPrefixes() {
 		perENI *= 16
 	}
 	return enis * perENI, known && p.ENIs.Addresses.Known()

@@ -17,6 +17,48 @@ type optionReader struct {
 	native []Value[netip.Prefix]
 }
 
+// readOptions reads the options of resolved pods, whose problems have been told already.
+func (p *Pods) readOptions() *optionReader {
+	return &optionReader{options: p.Options, problems: &Problems{}}
+}
+
+// TakesOption reports whether the key can be one of the dataplane's own that Plumbline knows the form of.
+func (p *Pods) TakesOption(key string) bool {
+	spell := p.Dataplane.V.Profile().optionCase
+	return spell != nil && spell(key) == key
+}
+
+// upperCaseVariable spells a variable of the VPC CNI, which writes the families as IPv4 and IPv6.
+func upperCaseVariable(key string) string {
+	if strings.Contains(key, "IPv") {
+		return key
+	}
+	return strings.ToUpper(key)
+}
+
+// MTUIsOfLink reports whether MTU is the link's, from which the dataplane itself takes the tunnel's overhead.
+func (p *Pods) MTUIsOfLink() bool {
+	option, ok := p.Options[p.Dataplane.V.Profile().linkMTUOption]
+	return ok && option.Source == p.MTU.Source
+}
+
+// Sharing says how a dataplane treats other CNIs on its node.
+type Sharing struct {
+	// Exclusive is set if it removes their configuration files.
+	Exclusive Value[bool]
+	// Chained is set if it runs behind another dataplane, on that one's interfaces.
+	Chained bool
+}
+
+// Sharing returns what the dataplane's options say of other CNIs.
+func (p *Pods) Sharing() Sharing {
+	var s Sharing
+	if read := p.Dataplane.V.Profile().sharing; read != nil {
+		read(p.readOptions(), &s)
+	}
+	return s
+}
+
 func (o *optionReader) text(key string) (Value[string], bool) {
 	v, ok := o.options[key]
 	v.V = strings.TrimSpace(v.V)
@@ -83,6 +125,9 @@ func ciliumOptions(o *optionReader, pool *Pool) {
 	o.setFlag("enable-ipv6-masquerade", &pods.Masquerade.IPv6)
 	o.setFlag("aws-enable-prefix-delegation", &pool.PrefixDelegation)
 	o.setMTU("mtu", &pods.MTU)
+	for _, key := range []string{"enable-bpf-masquerade", "enable-masquerade-to-route-source", "enable-node-port", "cni-exclusive"} {
+		o.flag(key) // the checker reads these later; a misspelt value is refused now
+	}
 	o.native = append(o.ranges("ipv4-native-routing-cidr"), o.ranges("ipv6-native-routing-cidr")...)
 
 	if v, ok := o.text("ipam"); ok {

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"net/netip"
+	"strings"
 
 	"github.com/plumbline-cni/plumbline/internal/prefixes"
 )
@@ -21,6 +22,14 @@ type Profile struct {
 	RoutesByDestination bool
 	// VXLANPort is the UDP port of its VXLAN tunnel.
 	VXLANPort int
+	// SeveralBlocks lets a node claim further blocks as its pods need them.
+	SeveralBlocks bool
+	// IPv6NeedsPrefixes is set if IPv6 pods get addresses only from delegated prefixes.
+	IPv6NeedsPrefixes bool
+	// StandsAlone is set if it shares a node with no other CNI, not even Multus.
+	StandsAlone bool
+	// NoPolicy is set if it cannot enforce NetworkPolicy.
+	NoPolicy bool
 
 	opaque          bool // what the spec doesn't state is unknown
 	addresses       AddressSource
@@ -39,6 +48,10 @@ type Profile struct {
 	sparesLinkLocal bool
 	assumption      string
 	options         func(o *optionReader, pool *Pool)
+	optionCase      func(string) string // leaves its own keys as they are
+	linkMTUOption   string              // gives the link's MTU, from which the dataplane takes the tunnel's overhead
+	sharing         func(o *optionReader, s *Sharing)
+	refusals        func(c *Cluster, pods *Pods) []Refusal
 }
 
 type ipv6Default uint8
@@ -58,19 +71,21 @@ func (d Dataplane) Profile() Profile {
 	case Cilium:
 		p.NodesViaTunnel, p.SparesNodes, p.RoutesByDestination, p.sparesFirstCIDR = true, true, true, true
 		p.ipv6Masquerade, p.VXLANPort, p.options = ipv6On, 8472, ciliumOptions
+		p.optionCase, p.linkMTUOption, p.sharing, p.refusals = strings.ToLower, "mtu", ciliumSharing, ciliumRefusals
 	case Calico:
-		p.tunnel, p.blockSize4 = IPIP, 26
+		p.tunnel, p.blockSize4, p.SeveralBlocks = IPIP, 26, true
 	case Flannel:
-		p.link, p.ipv6Masquerade, p.VXLANPort = Bridge, ipv6On, 8472
+		p.link, p.ipv6Masquerade, p.VXLANPort, p.NoPolicy = Bridge, ipv6On, 8472, true
 	case Kubenet:
-		p.routing, p.link = Direct, Bridge
+		p.routing, p.link, p.StandsAlone, p.NoPolicy = Direct, Bridge, true, true
 	case AmazonVPC:
 		p.addresses, p.sparesNetwork, p.ipv4Egress, p.options = AWSENI, true, true, amazonVPCOptions
+		p.IPv6NeedsPrefixes, p.optionCase = true, upperCaseVariable
 	case GKE:
 		p.addresses, p.sparesNothing, p.except, p.sparesLinkLocal = GCPAlias, true, reservedRanges(), true
 	case NomadBridge:
 		p.addresses, p.link, p.noHairpin, p.ipv6Masquerade = NodeLocal, Bridge, true, ipv6On
-		p.assumption = "Bridge netfilter (bridge-nf-call-iptables) is on."
+		p.NoPolicy, p.assumption = true, "Bridge netfilter (bridge-nf-call-iptables) is on."
 	case OtherDataplane:
 		p.opaque = true
 	}

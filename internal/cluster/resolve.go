@@ -100,7 +100,11 @@ func (r *resolver) subnets() {
 
 // numberSubnet gives a subnet a stand-in range, inside the network's where there is room.
 func (r *resolver) numberSubnet(s *Subnet, f Family) {
-	var taken []netip.Prefix
+	// A stand-in that overlapped the pods' or the Services' ranges would break flows that work.
+	taken := r.Services.CIDRs.Values()
+	for i := range r.Nodes {
+		taken = append(taken, r.Nodes[i].Pods.CIDRs.Values()...)
+	}
 	for i := range r.Network.Subnets {
 		taken = append(taken, r.Network.Subnets[i].CIDRs.Values()...)
 	}
@@ -151,16 +155,16 @@ func (r *resolver) pool(p *Pool) {
 	p.NodeIP.orDefault(NodeIP{}, p.Pos)
 
 	at := p.InstanceType.Pos.Or(p.Pos)
-	if enis, addresses, ok := instanceLimits(p.InstanceType.V); ok {
-		p.ENIs.Count.orDefault(enis, at)
-		p.ENIs.Addresses.orDefault(addresses, at)
+	if limits, ok := instanceLimits(p.InstanceType.V); ok {
+		p.ENIs.Count.orDefault(limits.enis, at)
+		p.ENIs.Addresses.orDefault(limits.addresses, at)
 	}
 	p.ENIs.Count.orUnknown(at)
 	p.ENIs.Addresses.orUnknown(at)
 	fits := 110
 	if held, known := p.ENICapacity(); known && p.Pods.Addresses.V == AWSENI {
 		fits = min(fits, held+2)
-	} else if p.Pods.Addresses.V.HasBlocks() && p.Pods.Has(IPv4) {
+	} else if p.Pods.Addresses.V.HasBlocks() && p.Pods.Has(IPv4) && !p.Pods.Dataplane.V.Profile().SeveralBlocks {
 		// Less the base, gateway and broadcast addresses, plus two host-network pods.
 		fits = min(fits, 1<<min(max(32-p.Pods.BlockSize.IPv4.V, 2), 8)-3+2)
 	}

@@ -15,9 +15,18 @@ func (m *manifest) cilium(f field) {
 	pods.Masquerade.IPv6 = cluster.DefaultAt(false, f.pos)
 	pods.Masquerade.Pos = pods.Masquerade.IPv4.Pos
 
-	if exclusive := f.get("cniExclusive").boolean(); exclusive.IsSet() {
-		m.option("cni-exclusive", following(exclusive.Source, strconv.FormatBool(exclusive.V)))
+	ipam := f.get("ipam").choice("kubernetes", "hostscope", "crd", "eni")
+	bpf := orDefault(f.get("enableBPFMasquerade").boolean(), ipam.V == "eni", ipam.Pos.Or(f.pos))
+	if m.ipv6() {
+		bpf = cluster.DefaultAt(false, f.pos)
 	}
+	nodePort := orDefault(f.get("enableNodePort").boolean(), false, f.pos)
+	m.switchOption("enable-bpf-masquerade", bpf)
+	m.switchOption("enable-node-port", nodePort)
+	m.switchOption("kube-proxy-replacement", nodePort)
+	m.switchOption("cni-exclusive", f.get("cniExclusive").boolean())
+	m.option("cni-chaining-mode", f.get("chainingMode").word())
+
 	extra := f.get("extraConfig")
 	for _, entry := range extra.entries() {
 		key, value := extra, extra
@@ -27,12 +36,10 @@ func (m *manifest) cilium(f field) {
 		m.option(name, read(value, (*document.Node).Verbatim))
 	}
 
-	ipam := f.get("ipam").choice("kubernetes", "hostscope", "crd", "eni")
 	if ipam.V == "eni" {
 		m.pinNodeIP(ipam.Source)
 	}
 	// extraConfig overrules the agent's setting, but nothing that kOps derives from its own.
-	bpf := orDefault(f.get("enableBPFMasquerade").boolean(), ipam.V == "eni", f.pos)
 	if overruled, ok := pods.Options["ipam"]; ok {
 		ipam = overruled
 	}
@@ -70,6 +77,10 @@ func (m *manifest) option(key string, value cluster.Value[string]) {
 		m.out.Pods.Options = map[string]cluster.Value[string]{}
 	}
 	m.out.Pods.Options[key] = value
+}
+
+func (m *manifest) switchOption(key string, on cluster.Value[bool]) {
+	m.option(key, following(on.Source, strconv.FormatBool(on.V)))
 }
 
 func (m *manifest) amazonVPC(f field) {
