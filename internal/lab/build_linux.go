@@ -40,8 +40,8 @@ type lab struct {
 	inFabric []netip.Addr
 }
 
-// build makes the network, sets its nodes up and attaches its pods.
-func build(request Request, progress io.Writer) (*lab, error) {
+// build makes the network, with nodes that have only booted and pods that have no interface yet.
+func build(request Request, dir string, progress io.Writer) (*lab, error) {
 	c, err := input.Load(request.Files)
 	if err != nil {
 		return nil, err
@@ -51,7 +51,7 @@ func build(request Request, progress io.Writer) (*lab, error) {
 		return nil, err
 	}
 	l := &lab{
-		Fleet: world.Fleet, predictions: check.Run(world).Flows, progress: progress,
+		builder: builder{dir: dir}, Fleet: world.Fleet, predictions: check.Run(world).Flows, progress: progress,
 		bridges: map[*cluster.Subnet]port{}, nics: map[*fleet.NIC]port{}, plugs: map[*fleet.NIC]port{}, nodes: map[*fleet.Node]*space{},
 		pods: map[*fleet.Pod]*namespace.Net{}, peers: map[string]*space{},
 	}
@@ -66,8 +66,15 @@ func build(request Request, progress io.Writer) (*lab, error) {
 	if l.err != nil {
 		return nil, forbiddenIfDenied(l.err)
 	}
-	if err := l.startNodes(request.Files); err != nil {
-		return nil, err
+	for _, n := range l.Nodes {
+		for _, pod := range n.Pods {
+			if l.pods[pod], err = namespace.NewBare(l.nextPath()); err == nil {
+				err = answerProbes(l.pods[pod], fleet.PodHost(pod), nil)
+			}
+			if err != nil {
+				return nil, forbiddenIfDenied(err)
+			}
+		}
 	}
 	return l, nil
 }

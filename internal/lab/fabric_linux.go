@@ -2,6 +2,7 @@ package lab
 
 import (
 	"net/netip"
+	"slices"
 
 	"github.com/vishvananda/netlink"
 
@@ -112,7 +113,7 @@ func (l *lab) routedTo(nic *fleet.NIC) []netip.Prefix {
 	candidates := nic.Assigned
 	for _, b := range nic.Node.Blocks {
 		if nic == nic.Node.NICs[0] && l.Cluster.Network.RoutesPods.Of(cluster.FamilyOf(b.Addr())).V {
-			candidates = append(candidates[:len(candidates):len(candidates)], b)
+			candidates = append(slices.Clip(candidates), b)
 		}
 	}
 	for _, p := range candidates {

@@ -144,8 +144,11 @@ func runInside(request Request, term Terminal) (*Result, error) {
 	if err := errors.Join(install("plumbline", self), install(pluginName, os.NewFile(pluginFD, pluginName))); err != nil {
 		return nil, fmt.Errorf("copy the programs into the lab: %w", err)
 	}
-	l, err := build(request, term.Err)
+	l, err := build(request, rootDir, term.Err)
 	if err != nil {
+		return nil, err
+	}
+	if err := l.startNodes(request.Files); err != nil {
 		return nil, err
 	}
 	if request.Shell != "" {

@@ -17,8 +17,8 @@ import (
 
 	"github.com/plumbline-cni/plumbline/internal/fleet"
 	"github.com/plumbline-cni/plumbline/internal/input"
-	"github.com/plumbline-cni/plumbline/internal/kernel/namespace"
 	"github.com/plumbline-cni/plumbline/internal/plan"
+	"github.com/plumbline-cni/plumbline/internal/prefixes"
 )
 
 // stepLimit bounds one run of node up or of the plugin.
@@ -30,19 +30,12 @@ func (l *lab) startNodes(files []input.File) error {
 	if err != nil {
 		return fmt.Errorf("write the nodes' files: %w", err)
 	}
-	for _, n := range l.Nodes {
-		for _, pod := range n.Pods {
-			if l.pods[pod], err = namespace.NewBare(l.nextPath()); err != nil {
-				return forbiddenIfDenied(err)
-			}
-		}
-	}
 	l.sayf("running node up, and attaching pods (%d)", len(l.pods))
 	var group errgroup.Group
 	group.SetLimit(2 * runtime.NumCPU())
 	for i, n := range l.Nodes {
 		if len(n.Pods) > 0 { // or else nothing says what the dataplane does
-			group.Go(func() error { return l.startNode(n, filepath.Join(rootDir, "nodes", strconv.Itoa(i)), args) })
+			group.Go(func() error { return l.startNode(n, filepath.Join(l.dir, "nodes", strconv.Itoa(i)), args) })
 		}
 	}
 	return group.Wait()
@@ -51,7 +44,7 @@ func (l *lab) startNodes(files []input.File) error {
 // writeInputs puts the user's files and the list of members where node up can read them.
 func (l *lab) writeInputs(files []input.File) (args []string, err error) {
 	for i, f := range files {
-		path := filepath.Join(rootDir, fmt.Sprintf("%d.yaml", i+1))
+		path := filepath.Join(l.dir, fmt.Sprintf("%d.yaml", i+1))
 		if err := os.WriteFile(path, f.Data, 0o600); err != nil {
 			return nil, err
 		}
@@ -65,7 +58,7 @@ func (l *lab) writeInputs(files []input.File) (args []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	path := filepath.Join(rootDir, "members.json")
+	path := filepath.Join(l.dir, "members.json")
 	return append(args, "--members", path), os.WriteFile(path, data, 0o600)
 }
 
@@ -116,18 +109,14 @@ func (l *lab) attach(runtime libcni.CNI, list *libcni.NetworkConfigList, pod *fl
 	defer cancel()
 	var ips []string
 	for _, f := range pod.Node.Pool.Pods.Families.Values() {
-		ips = append(ips, pod.Addr(f).String())
+		ips = append(ips, prefixes.Single(pod.Addr(f)).String())
 	}
 	conf := &libcni.RuntimeConf{
 		ContainerID: id, NetNS: l.pods[pod].Path(), IfName: "eth0",
 		CapabilityArgs: map[string]any{"ips": ips, "portMappings": []portMapping{{pod.HostPort, probePort, "tcp"}}},
 	}
-	err := l.nodes[pod.Node].Do(func() error {
+	return l.nodes[pod.Node].Do(func() error {
 		_, err := runtime.AddNetworkList(ctx, list, conf)
 		return err
 	})
-	if err != nil {
-		return err
-	}
-	return answerProbes(l.pods[pod], fleet.PodHost(pod), nil)
 }

@@ -21,6 +21,7 @@ import (
 // A builder lays out namespaces. It keeps its first error and does nothing after
 // it, so that the layout reads as a description.
 type builder struct {
+	dir           string
 	err           error
 	spaces, links int
 }
@@ -51,7 +52,7 @@ func (s *space) try(what string, f func() error) {
 
 func (b *builder) nextPath() string {
 	b.spaces++
-	return filepath.Join(rootDir, "netns", fmt.Sprint(b.spaces))
+	return filepath.Join(b.dir, "netns", fmt.Sprint(b.spaces))
 }
 
 func (b *builder) space(name string) *space {

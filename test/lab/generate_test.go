@@ -75,6 +75,7 @@ var specs = rapid.Custom(func(t *rapid.T) string {
 		d.sometimes(2, "services", mapping("cidrs: "+ranges(d.podFamilies, "10.96.0.0/16", "fd00:96::/108"), d.sometimes(4, "nodeLocalDNS", "169.254.20.10"))),
 		"expect: " + list("{from: internet, to: hostport}", "{from: internet, to: node}", "{from: node, to: self}", "{from: node, to: service}",
 			"{from: pod, to: \"cloud:googleapis\"}", "{from: pod, to: \"cloud:sts\"}", "{from: pod, to: metadata}", "{from: pod, to: pod}",
+			"{from: pod, to: 52.10.1.1}", "{from: node, to: neighbor}", "{from: pod@blue, to: node@blue}",
 			d.peerFlows()),
 	}
 	return strings.Join(slices.DeleteFunc(lines, func(s string) bool { return s == "" }), "\n") + "\n"
@@ -97,12 +98,13 @@ func (d *drawer) network() (network string, podSubnets bool) {
 	for i, name := range d.subnets {
 		subnets = append(subnets, d.subnet(name, fmt.Sprintf("%s.%d.0/20", base4, 16*i), fmt.Sprintf("%s:%d::/64", base6, i+1)))
 	}
+	subnets = append(subnets, d.subnet("storage", base4+".64.0/24", base6+":64::/64"))
 	if podSubnets = d.addresses == "aws-eni" && d.pick("own", "", "") != ""; podSubnets {
 		subnets = append(subnets, d.subnet("pods", "100.64.0.0/18", base6+":99::/64"))
 	}
 	for i, name := range d.peerNames {
 		peers = append(peers, mapping("name: "+name,
-			"cidrs: "+ranges(strings.Fields(d.pick("ipv4", "ipv4 ipv6")), []string{"192.168.0.0/16", "52.10.0.0/16"}[i], fmt.Sprintf("fd00:%d::/48", 70+i)),
+			"cidrs: "+ranges(strings.Fields(d.pick("ipv4", "ipv4 ipv6")), []string{"192.168.0.0/16", d.pick("52.10.0.0/16", "52.10.0.0/16", "192.168.128.0/17", "10.244.0.0/15")}[i], fmt.Sprintf("fd00:%d::/48", 70+i)),
 			d.sometimes(4, "subnets", "[a]"),
 			d.sometimes(1, "routesBack", "null", `[0.0.0.0/0, "::/0"]`, list(base4+".0.0/16", fmt.Sprintf("%q", base6+"::/48")),
 				d.some(base4+".0.0/20", base4+".16.0/20", "10.240.0.0/13", "10.244.1.0/24", "100.64.0.0/10", `"fd00::/8"`, `"2001:db8::/32"`))))
@@ -131,10 +133,12 @@ func (d *drawer) pool(name string, podSubnets bool) string {
 		d.sometimes(2, "count", "1", "2", "3", "40"), d.sometimes(4, "publicIP", "true", "false"),
 		d.sometimes(2, "sourceDestCheck", "false", "false", "true"), d.sometimes(5, "metadataHopLimit", "1"),
 		d.sometimes(8, "localRanges", "192.168.5.0/24", "172.17.0.0/16"), d.sometimes(10, "clusterDNS", "10.96.0.10", "169.254.20.10", "172.20.0.10"),
-		d.sometimes(3, "pods", mapping(d.sometimes(2, "hairpin", "true", "false"), d.sometimes(2, "masquerade", d.masquerade()), d.routing(3))),
-		d.sometimes(8, "interfaces",
+		d.sometimes(3, "pods", mapping(d.sometimes(2, "hairpin", "true", "false"), d.sometimes(2, "masquerade", d.masquerade()), d.routing(3),
+			d.sometimes(4, "dataplane", dataplanes[d.addresses]...))),
+		d.sometimes(5, "interfaces",
 			"[{name: eth1, cidr: 172.30.0.0/24}]", "[{name: eth1, cidr: 172.30.0.0/24}], nodeIP: eth1",
-			"[{name: eth1, cidr: 172.30.0.0/24, defaultRoute: true}], nodeIP: unpinned"),
+			"[{name: eth1, cidr: 172.30.0.0/24, defaultRoute: true}], nodeIP: unpinned", "[{name: eth1, cidr: 172.30.0.0/24, defaultRoute: true}]",
+			"[{name: eth1, subnet: storage}]", "[{name: eth1, subnet: storage}], nodeIP: eth1", "[{name: eth1, subnet: storage, defaultRoute: true}]"),
 	}
 	if d.addresses == "aws-eni" {
 		fields = append(fields, d.sometimes(2, "instanceType", "m5.large", "t3.medium"), d.sometimes(3, "prefixDelegation", "true"))
@@ -159,11 +163,12 @@ func (d *drawer) masquerade() string {
 		mapping("ipv4: false", "always: "+d.some(lists...)), mapping("except: "+d.some(lists...)))
 }
 
+var dataplanes = map[string][]string{
+	"node-blocks": {"plumbline", "plumbline", "cilium", "cilium", "calico", "flannel", "kubenet"}, "node-local": {"plumbline", "nomad-bridge"},
+	"aws-eni": {"plumbline", "cilium", "amazon-vpc"}, "gcp-alias": {"plumbline", "gke", "cilium"},
+}
+
 func (d *drawer) pods() string {
-	dataplanes := map[string][]string{
-		"node-blocks": {"plumbline", "plumbline", "cilium", "cilium", "calico", "flannel", "kubenet"}, "node-local": {"plumbline", "nomad-bridge"},
-		"aws-eni": {"plumbline", "cilium", "amazon-vpc"}, "gcp-alias": {"plumbline", "gke", "cilium"},
-	}
 	fields := []string{
 		"dataplane: " + d.pick(dataplanes[d.addresses]...), "addresses: " + d.addresses, "families: " + list(d.podFamilies...),
 		d.routing(1), d.sometimes(3, "hairpin", "true", "false"), "masquerade: " + d.masquerade(), d.sometimes(2, "ipv4Egress", "true"),
