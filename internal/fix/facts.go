@@ -52,6 +52,17 @@ func stateRoutesBack(s *scope) []*proposal {
 	return p.state("%s can route %s", peerNames(p.routesBack(s, ranges)), abridge(ranges))
 }
 
+func stateFamilies(s *scope) []*proposal {
+	p := s.propose()
+	pools := where(s.Nodes, func(pool *cluster.Pool) bool {
+		return s.places[pool.Pods.Families.Pos] && len(pool.Pods.Families.Items) > 1
+	})
+	p.editPools(pools, func(_ *cluster.Pool, settings *mapping) {
+		settings.at("pods").set("families", []string{"ipv4", "ipv6"})
+	})
+	return p.state("pods%s have both families", s.inPools(pools))
+}
+
 func stateRoutes(s *scope) []*proposal {
 	p := s.propose()
 	if s.routeBlocks(p) {

@@ -123,20 +123,40 @@ func TestFixesInOrder(t *testing.T) {
 		{"testdata/two-peers.yaml", "peer-cannot-answer", []string{`towards peer "a: b, [c]" alone`, "route 10.4.0.0/14"}},
 		{"testdata/direct-unrouted.yaml", "no-pod-route", []string{"tunnel", "route each node's pod block"}},
 		{"testdata/nat-skips-pods.yaml", "nat-skips-source", []string{"masquerade on", "serve 10.244.0.0/16, and route each", "internet closed"}},
+		{examples + "incidents/vpc-cni-unroutable-pods-broken.yaml", "no-route", []string{"masquerade on", `subnet "pods" through a NAT`, "closed"}},
+		{examples + "incidents/gke-fixed-egress-broken.yaml", "unexpected-source", []string{"masquerade off", "take the public IPs off"}},
+		{examples + "incidents/cilium-reply-wrong-eni-broken.yaml", "asymmetric-path", []string{"keep pods' addresses", "masquerade off"}},
 		{"testdata/metadata-closed.yaml", "metadata-closed", []string{"hop limit to 2"}},
 		{"testdata/no-routes.yaml", "no-route", []string{`give subnet "b" a route to peer "office"`}},
 		{"testdata/no-public-ips.yaml", "no-public-address", []string{"public IPs", "NAT gateway", closed}},
 		{"testdata/other-fabric.yaml", "fabric-unknown", []string{"tunnel", "if that is so"}},
 		{"testdata/other-fabric.yaml", "nat-sources-unknown", []string{"if that is so"}},
 
+		{examples + "tunnel-mtu-too-big.yaml", "mtu-does-not-fit", []string{"lower the MTU to 1350"}},
+		{examples + "eni-max-pods-too-high.yaml", "max-pods-too-high", []string{"lower maxPods to", "prefix delegation on"}},
+		{examples + "pod-range-covers-nodes.yaml", "pods-overlap-nodes", []string{"move the pod range"}},
+		{examples + "two-dataplanes.yaml", "cni-conflict", []string{"off the nodes"}},
+		{examples + "incidents/cilium-multus-broken.yaml", "cni-conflict", []string{"leave other CNIs' files alone", "take multus off"}},
+		{"testdata/few-blocks.yaml", "too-few-blocks", []string{"a /25", "move the pod range 192.168.0.0/16 to 10.2.0.0/15"}},
+		{"testdata/ipv6-only.yaml", "dns64-without-nat64", []string{"NAT64 gateway", "DNS64 off"}},
+		{"testdata/ipv6-only.yaml", "prefixes-required", []string{"prefix delegation on"}},
+		{"testdata/ipv6-only.yaml", "only-nodes-reach", []string{"reach IPv4 as their node"}},
+		{"testdata/cilium-refusals.yaml", "cilium-bpf-masquerade-conflict", []string{"empty egress-masquerade-interfaces", "BPF masquerade off"}},
+		{"testdata/cilium-refusals.yaml", "cilium-masquerade-interfaces-missing", []string{"name the interfaces", "BPF masquerade on"}},
+		{"testdata/cilium-refusals.yaml", "cilium-masq-agent-without-bpf", []string{"BPF masquerade on", "ip-masq-agent off"}},
+		{"testdata/cilium-refusals.yaml", "cilium-native-cidr-outside-vpc", []string{"to 10.0.0.0/16"}},
+		{"testdata/cilium-refusals.yaml", "cilium-node-port-missing", []string{"NodePort on", "BPF masquerade off"}},
+
 		// What is left out would do harm.
 		{"testdata/eni-peer-needs-pod.yaml", "no-public-address", []string{"NAT gateway", closed}},
 		{"testdata/public-host-ports.yaml", "unexpected-source", nil},
 
 		{"testdata/kops-v1alpha2-public.yaml", "no-public-address", []string{"set disableMasquerade: false", "type: Private under spec.subnets", closed}},
+		{"testdata/kops-documented-recipe.yaml", "cilium-bpf-masquerade-idle", []string{"set enableBPFMasquerade: false"}},
+		{"testdata/kops-documented-recipe.yaml", "no-public-address", []string{"enableNodePort: true", "NAT gateway", closed}},
 		{"testdata/kops-v1alpha3-peer.yaml", "unexpected-source", []string{
 			`keep pods' addresses towards peer "office"`,
-			"set masquerade: false and enableBPFMasquerade: false in spec.networking.cilium; with ipam: eni that needs kOps 1.36",
+			"set masquerade: false and enableBPFMasquerade: false in spec.networking.cilium; with ipam: eni, masquerade can be off only in kOps 1.36",
 		}},
 	} {
 		t.Run(filepath.Base(tc.path), func(t *testing.T) {

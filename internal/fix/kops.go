@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
 )
@@ -15,6 +16,8 @@ import (
 const (
 	kopsCilium = "spec.networking.cilium"
 	kopsCalico = "spec.networking.calico"
+
+	kopsENIVersion = "with ipam: eni, masquerade can be off only in kOps 1.36 or later"
 )
 
 // inKops adds to the summary, if the cluster comes from a kOps manifest.
@@ -43,6 +46,36 @@ func (p *proposal) kopsExtraConfig(key string, value any) {
 	p.inKops("set %s: %q in %s.extraConfig, which needs kOps 1.36 or later", key, fmt.Sprint(value), kopsCilium)
 }
 
+// kopsOption names the field behind a dataplane's own key.
+func (p *proposal) kopsOption(key string, value any) {
+	switch {
+	case key == bpfMasquerade:
+		p.inKops("set enableBPFMasquerade: %v in %s", value, kopsCilium)
+	case key == nodePort:
+		p.inKops("set enableNodePort: true in %s, and spec.kubeProxy.enabled: false", kopsCilium)
+	case key == "cni-exclusive":
+		p.inKops("set cniExclusive: %v in %s", value, kopsCilium)
+	case key == strings.ToUpper(key):
+		p.kopsVariable(key, value)
+	default:
+		p.kopsExtraConfig(key, value)
+	}
+}
+
+func (p *proposal) kopsPrefixes(pods *cluster.Pods) {
+	if pods.Dataplane.V == cluster.AmazonVPC {
+		p.kopsOption(prefixVariable, true)
+	} else {
+		p.kopsOption(prefixKey, true)
+	}
+}
+
+func (p *proposal) kopsMTU(pods *cluster.Pods, mtu int) {
+	if pods.Dataplane.V == cluster.Calico {
+		p.inKops("set mtu: %d in %s", mtu, kopsCalico)
+	}
+}
+
 func (p *proposal) kopsMasquerade(pods *cluster.Pods, f cluster.Family, on bool) {
 	_, overruled := pods.Options[masqueradeKey(f)]
 	field := p.kopsName(fmt.Sprintf("disableMasquerade: %t", !on), fmt.Sprintf("masquerade: %t", on))
@@ -56,8 +89,10 @@ func (p *proposal) kopsMasquerade(pods *cluster.Pods, f cluster.Family, on bool)
 	case on:
 		p.inKops("set %s in %s", field, kopsCilium)
 	default:
-		// Cilium's agent does not start with BPF masquerade and nothing to masquerade.
-		p.inKops("set %s and enableBPFMasquerade: false in %s; with ipam: eni that needs kOps 1.36 or later", field, kopsCilium)
+		p.inKops("set %s and enableBPFMasquerade: false in %s; %s", field, kopsCilium, kopsENIVersion)
+		if pods.Options[masqAgent].IsSet() {
+			p.kopsExtraConfig(masqAgent, false)
+		}
 	}
 	if overruled {
 		p.kopsExtraConfig(masqueradeKey(f), on)

@@ -13,9 +13,8 @@ import (
 
 // The dataplanes' own keys that bear on masquerade.
 const (
-	externalSNAT  = "AWS_VPC_K8S_CNI_EXTERNALSNAT"
-	excludeSNAT   = "AWS_VPC_K8S_CNI_EXCLUDE_SNAT_CIDRS"
-	bpfMasquerade = "enable-bpf-masquerade"
+	externalSNAT = "AWS_VPC_K8S_CNI_EXTERNALSNAT"
+	excludeSNAT  = "AWS_VPC_K8S_CNI_EXCLUDE_SNAT_CIDRS"
 )
 
 func masqueradeKey(f cluster.Family) string { return "enable-" + string(f) + "-masquerade" }
@@ -36,7 +35,7 @@ func masqueradeOn(s *scope) []*proposal {
 	}
 	p := s.propose()
 	s.switchMasquerade(p, true)
-	return p.alone()
+	return s.withAgentEquipped(p)
 }
 
 func masqueradeOff(s *scope) []*proposal {
@@ -64,8 +63,10 @@ func (s *scope) switchMasquerade(p *proposal, on bool) {
 				overrule(pool, settings, externalSNAT, !on)
 			}
 		}
-		if !on {
+		// Cilium's agent does not start with these on and nothing to masquerade.
+		if !on && (slices.Contains(s.families, cluster.IPv4) || !pool.Pods.Masquerade.IPv4.V) {
 			overrule(pool, settings, bpfMasquerade, false)
+			overrule(pool, settings, masqAgent, false)
 		}
 	})
 	which := ""

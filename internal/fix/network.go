@@ -42,6 +42,9 @@ func useNAT(s *scope) []*proposal {
 	}
 	p := s.propose()
 	subnets := only(s.exits(), func(n *cluster.Subnet) bool { return !hasNAT(n) && n.Egress.Known() })
+	if blamed := only(subnets, func(n *cluster.Subnet) bool { return s.places[n.Egress.Pos] }); len(blamed) > 0 {
+		subnets = blamed
+	}
 	for _, subnet := range subnets {
 		p.network().named("subnets", subnet.Name.V).set("egress", cluster.NATGateway)
 	}
@@ -110,7 +113,7 @@ func publicIPs(s *scope) []*proposal {
 	p.setPublicIP(pools, true)
 	p.say("give the nodes%s public IPs", s.inPools(pools))
 	s.switchMasquerade(p, true)
-	return p.alone()
+	return s.withAgentEquipped(p)
 }
 
 func (p *proposal) setPublicIP(pools []*cluster.Pool, has bool) {
@@ -190,6 +193,36 @@ func routeToPeers(s *scope) []*proposal {
 	p.say("give %s a route to %s", subnetNames(exits), peerNames(s.peers))
 	p.inKops("add it to the subnet's additionalRoutes under %s", p.kopsSubnets())
 	return p.alone()
+}
+
+func addNAT64(s *scope) []*proposal {
+	p, subnets := s.propose(), s.withDNS64()
+	// The route is needed where the pods' packets start, which may be a subnet of their own.
+	for _, pool := range where(s.Nodes, func(pool *cluster.Pool) bool { return len(pool.PodSubnets.Items) > 0 }) {
+		for _, name := range pool.Subnets.Values() {
+			if ofPods := s.PodSubnet(pool, s.Subnet(name)); ofPods != nil && s.places[s.Subnet(name).DNS64.Pos] && !slices.Contains(subnets, ofPods) {
+				subnets = append(subnets, ofPods)
+			}
+		}
+	}
+	for _, subnet := range subnets {
+		p.network().named("subnets", subnet.Name.V).set("nat64", true)
+	}
+	p.say("route %s to a NAT64 gateway in %s", fleet.NAT64Range(), subnetNames(subnets))
+	return p.alone()
+}
+
+func dropDNS64(s *scope) []*proposal {
+	p, subnets := s.propose(), s.withDNS64()
+	for _, subnet := range subnets {
+		p.network().named("subnets", subnet.Name.V).set("dns64", false)
+	}
+	p.say("turn DNS64 off in %s, if pods need no IPv4-only names", subnetNames(subnets))
+	return p.alone()
+}
+
+func (s *scope) withDNS64() []*cluster.Subnet {
+	return where(s.Network.Subnets, func(n *cluster.Subnet) bool { return n.DNS64.V && s.places[n.DNS64.Pos] })
 }
 
 func routePods(s *scope) []*proposal {

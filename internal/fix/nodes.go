@@ -36,6 +36,18 @@ func tunnel(s *scope) []*proposal {
 	return p.alone()
 }
 
+func ipv4Egress(s *scope) []*proposal {
+	pools := where(s.Nodes, func(pool *cluster.Pool) bool { return !pool.Pods.Has(cluster.IPv4) && !pool.Pods.IPv4Egress.V })
+	p := s.propose()
+	p.editPools(pools, func(pool *cluster.Pool, settings *mapping) {
+		settings.at("pods").set("ipv4Egress", true)
+		overrule(pool, settings, "ENABLE_V4_EGRESS", true)
+	})
+	p.say("let IPv6 pods%s reach IPv4 as their node", s.inPools(pools))
+	p.kopsLacks("that")
+	return p.alone()
+}
+
 func discoverDNS(s *scope) []*proposal {
 	p := s.propose()
 	p.editPools(s.pools, func(pool *cluster.Pool, settings *mapping) {
@@ -64,7 +76,10 @@ func tellDNS(s *scope) []*proposal {
 }
 
 func pinNodeIP(s *scope) []*proposal {
-	pools := where(s.Nodes, func(pool *cluster.Pool) bool { return len(pool.Interfaces) > 0 && pool.NodeIP.V != cluster.NodeIP{} })
+	pools := where(s.Nodes, func(pool *cluster.Pool) bool {
+		blamed := s.places[pool.NodeIP.Pos] || slices.ContainsFunc(pool.Interfaces, func(nic cluster.Interface) bool { return s.places[nic.Pos] })
+		return blamed && pool.NodeIP.V != cluster.NodeIP{}
+	})
 	p := s.propose()
 	p.editPools(pools, func(_ *cluster.Pool, settings *mapping) { settings.set("nodeIP", cluster.NodeIP{}) })
 	p.say("pin the node IP to the primary address%s", s.inPools(pools))

@@ -49,11 +49,14 @@ func (m *mapping) add(key string) *mapping {
 	return item
 }
 
-// named returns the entry of that name in the list under key, which it adds if need be.
-func (m *mapping) named(key, name string) *mapping {
+// named returns the entry of that name in the list under key, which it adds if need be. The name is a string, or nil for none.
+func (m *mapping) named(key string, name any) *mapping {
 	list, _ := m.values[key].([]*mapping)
 	if i := slices.IndexFunc(list, func(item *mapping) bool { return item.values["name"] == name }); i >= 0 {
 		return list[i]
+	}
+	if name == nil {
+		return m.add(key)
 	}
 	return m.add(key).set("name", name)
 }
@@ -180,7 +183,7 @@ func (p *proposal) editPools(pools []*cluster.Pool, edit func(pool *cluster.Pool
 		p.patch.take(edits[0])
 	default:
 		// An entry without a name reaches every pool, and so wins over their own values.
-		p.patch.add("nodes").take(edits[0])
+		p.patch.named("nodes", nil).take(edits[0])
 	}
 }
 

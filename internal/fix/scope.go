@@ -101,6 +101,11 @@ func (s *scope) blamed(a *reach.Answer) []*reach.Trip {
 	})
 }
 
+// anyAt reports whether a finding stands at one of the list's items.
+func anyAt[T any](s *scope, list cluster.List[T]) bool {
+	return slices.ContainsFunc(list.Items, func(item cluster.Value[T]) bool { return s.places[item.Pos] })
+}
+
 // podRanges returns the ranges that the scope's pods take their addresses from.
 func (s *scope) podRanges() []netip.Prefix {
 	var ranges []netip.Prefix

@@ -2,6 +2,7 @@ package fix
 
 import (
 	"github.com/plumbline-cni/plumbline/internal/check"
+	"github.com/plumbline-cni/plumbline/internal/cluster"
 	"github.com/plumbline-cni/plumbline/internal/reach"
 )
 
@@ -21,7 +22,7 @@ func strategies(id check.ID) []strategy {
 		check.ID(reach.NoPodRoute):        {tunnel, routePods, declareClosed},
 		check.ID(reach.NoPublicAddress):   {masqueradeOn, publicIPs, useNAT, endpointsOnly},
 		check.ID(reach.NoReturnRoute):     {masqueradeTowards, masqueradeOn, routePods},
-		check.ID(reach.NoRoute):           {routeToPeers, addEndpoints, useNAT, declareClosed},
+		check.ID(reach.NoRoute):           {masqueradeOn, routeToPeers, addEndpoints, useNAT, declareClosed},
 		check.ID(reach.PeerCannotAnswer):  {masqueradeTowards, routeBack},
 		check.ID(reach.SourceDestCheck):   {masqueradeOn, liftSourceCheck, tunnel},
 		check.ID(reach.WrongDNS):          {discoverDNS, tellDNS},
@@ -34,5 +35,26 @@ func strategies(id check.ID) []strategy {
 		check.ID(reach.PeerRoutesUnknown): {masqueradeTowards, stateRoutesBack},
 
 		check.UnexpectedSource: {masqueradeTowards, spareTowards, masqueradeOn, masqueradeOff, hideBehindNAT},
+
+		check.AliasOverlapsServices: {moveRange},
+		check.CNIConflict:           {shareNode, removeCompanion},
+		check.DNS64WithoutNAT64:     {addNAT64, dropDNS64},
+		check.FamiliesGuessed:       {stateFamilies},
+		check.MaxPodsTooHigh:        {lowerMaxPods, delegatePrefixes},
+		check.MTUDoesNotFit:         {lowerMTU},
+		check.NodeIPUnpinned:        {pinNodeIP},
+		check.OnlyNodesReach:        {ipv4Egress},
+		check.PodsOverlapNodes:      {moveRange},
+		check.PrefixesRequired:      {delegatePrefixes},
+		check.RangeOverlap:          {moveRange},
+		check.TooFewBlocks:          {shrinkBlocks, enlargeRange},
+
+		check.ID(cluster.BPFMasqueradeConflict): {dropIptablesKeys, bpfOff},
+		check.ID(cluster.BPFMasqueradeIdle):     {bpfOff},
+		check.ID(cluster.MasqAgentWithoutBPF):   {bpfOn, masqAgentOff},
+		check.ID(cluster.MasqInterfacesMissing): {nameInterfaces, bpfOn},
+		check.ID(cluster.NativeRangeMissing):    {nameNativeRange},
+		check.ID(cluster.NativeRangeOutsideVPC): {nameNativeRange},
+		check.ID(cluster.NodePortMissing):       {bpfOn, bpfOff},
 	}[id]
 }
