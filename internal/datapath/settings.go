@@ -58,8 +58,10 @@ func podSide(link string, ipv6 bool) []setting {
 
 // ensure applies the settings, and returns a sentence for each that it changed.
 func ensure(settings []setting) (changes []string, err error) {
+	var w sysctl.Writer
+	defer w.Close()
 	for _, s := range settings {
-		changed, err := s.key.Ensure(s.value)
+		changed, err := w.Ensure(s.key, s.value)
 		if err != nil && (!s.optional || !errors.Is(err, fs.ErrNotExist)) {
 			return changes, err
 		}

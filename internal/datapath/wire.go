@@ -210,7 +210,7 @@ func (w *wirer) nodeEnd() error {
 	}
 	for _, a := range w.addresses {
 		// Replace, since the veth of the address's last holder may still be on its way out.
-		r := route{table: plan.MainTable, to: a.Prefix, link: w.pod.Veth}
+		r := route{table: plan.MainTable, to: a.Prefix, link: w.pod.Veth, source: a.Stack.Source}
 		if err := w.route.RouteReplace(r.encode(w.outer.Attrs().Index)); err != nil {
 			return fmt.Errorf("add route %s: %w", r, err)
 		}

@@ -4,9 +4,11 @@
 package sysctl
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
+	"path"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -30,23 +32,59 @@ func (k Key) Get() (string, error) {
 	return strings.TrimSpace(string(data)), err
 }
 
-// Set writes the value.
-func (k Key) Set(value string) error {
-	fd, err := unix.Open(k.path(), unix.O_WRONLY|unix.O_CLOEXEC, 0)
-	if err == nil {
-		_, err = unix.Write(fd, []byte(value))
-		err = errors.Join(err, unix.Close(fd))
-	}
-	if err != nil {
-		return fmt.Errorf("set %s to %s: %w", k, value, err)
-	}
-	return nil
-}
+// A Writer changes settings. It looks each directory up once, since that gets
+// slower with every network namespace on the machine. It must be closed, and
+// stay in one namespace. The zero Writer is ready.
+type Writer struct{ dirs map[string]int }
 
 // Ensure writes the value unless the setting has it, and reports whether it wrote.
-func (k Key) Ensure(value string) (bool, error) {
-	if have, err := k.Get(); err != nil || have == value {
-		return false, err
+func (w *Writer) Ensure(k Key, value string) (bool, error) {
+	var have []byte
+	err := w.use(k, unix.O_RDONLY, func(fd int) error {
+		buf := make([]byte, 64)
+		n, err := unix.Read(fd, buf)
+		have = bytes.TrimSpace(buf[:max(n, 0)])
+		return err
+	})
+	if err == nil && string(have) == value {
+		return false, nil
 	}
-	return true, k.Set(value)
+	if err == nil {
+		err = w.use(k, unix.O_WRONLY, func(fd int) error {
+			_, err := unix.Write(fd, []byte(value))
+			return err
+		})
+	}
+	if err != nil {
+		return false, fmt.Errorf("set %s to %s: %w", k, value, err)
+	}
+	return true, nil
+}
+
+func (w *Writer) use(k Key, mode int, f func(fd int) error) error {
+	parent, name := path.Split(k.path())
+	dir, known := w.dirs[parent]
+	if !known {
+		var err error
+		if dir, err = unix.Open(parent, unix.O_PATH|unix.O_CLOEXEC, 0); err != nil {
+			return err
+		}
+		if w.dirs == nil {
+			w.dirs = map[string]int{}
+		}
+		w.dirs[parent] = dir
+	}
+	fd, err := unix.Openat(dir, name, mode|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f(fd), unix.Close(fd))
+}
+
+// Close lets go of the directories.
+func (w *Writer) Close() {
+	for _, dir := range w.dirs {
+		_ = unix.Close(dir) // it was only a path
+	}
+	w.dirs = nil
 }
