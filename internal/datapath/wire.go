@@ -211,7 +211,11 @@ func (w *wirer) nodeEnd() error {
 	for _, a := range w.addresses {
 		// Replace, since the veth of the address's last holder may still be on its way out.
 		r := route{table: plan.MainTable, to: a.Prefix, link: w.pod.Veth, source: a.Stack.Source}
-		if err := w.route.RouteReplace(r.encode(w.outer.Attrs().Index)); err != nil {
+		request := r.encode(w.outer.Attrs().Index)
+		// With link scope the node would send from a link-local gateway, and not from its own address. Naming
+		// that address as the source would do too, but the route would then go whenever DHCP took the address away.
+		request.Scope = netlink.SCOPE_UNIVERSE
+		if err := w.route.RouteReplace(request); err != nil {
 			return fmt.Errorf("add route %s: %w", r, err)
 		}
 	}

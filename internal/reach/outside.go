@@ -90,7 +90,7 @@ func (k *walk) nodeEnd() *fleet.Node {
 func (k *walk) throughNAT(s *cluster.Subnet) bool {
 	const at = "NAT gateway"
 	provider := k.Cluster.Network.Provider.V
-	if provider == cluster.GCP && k.publicIP().IsValid() {
+	if provider == cluster.GCP && k.publicIP().IsValid() && k.owner(k.packet.src).Subnet == s {
 		return k.throughInternetGateway(s)
 	}
 	switch served := holds(s.NATSources, k.packet.src); {
