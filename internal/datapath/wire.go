@@ -210,7 +210,7 @@ func (w *wirer) nodeEnd() error {
 	}
 	for _, a := range w.addresses {
 		// Replace, since the veth of the address's last holder may still be on its way out.
-		r := route{table: plan.MainTable, to: a.Prefix, link: w.pod.Veth, source: a.Stack.Source}
+		r := route{table: plan.MainTable, to: a.Prefix, link: w.pod.Veth}
 		request := r.encode(w.outer.Attrs().Index)
 		// With link scope the node would send from a link-local gateway, and not from its own address. Naming
 		// that address as the source would do too, but the route would then go whenever DHCP took the address away.
