@@ -1,0 +1,21 @@
+# What the reporter asked for: leave by the primary ENI, under its address.
+# https://github.com/aws/amazon-vpc-cni-k8s/issues/1359
+# want: check 0
+# want: pod -> internet delivered peer
+# want: pod -> peer:transit delivered node
+# want: lab
+apiVersion: plumbline/v1
+name: vpc-cni-unroutable-pods-cured
+network:
+  provider: aws
+  cidrs: [192.168.7.0/24, 100.64.0.0/16]
+  subnets:
+    - {name: nodes, cidrs: [192.168.7.0/25], egress: "peer:transit"}
+    - {name: pods, cidrs: [100.64.0.0/20], egress: none}
+  peers:
+    - {name: transit, cidrs: [192.168.128.0/17], subnets: [nodes], routesBack: [192.168.7.0/24]}
+nodes:
+  - {name: workers, instanceType: m5.large, subnets: [nodes], podSubnets: [pods]}
+pods:
+  dataplane: amazon-vpc
+  options: {AWS_VPC_K8S_CNI_EXTERNALSNAT: "false"}
