@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
+	"github.com/plumbline-cni/plumbline/internal/fleet"
 	"github.com/plumbline-cni/plumbline/internal/prefixes"
 	"github.com/plumbline-cni/plumbline/internal/reach"
 )
@@ -131,12 +132,16 @@ func (s *survey) blocks() {
 			}
 		}
 	}
+	s.entangle(&subnets)
 }
 
 func (s *survey) enoughBlocks(u *supply) {
 	pos, less := u.item(u.ranges[0]).Pos, ""
 	if !slices.Equal(u.free, u.ranges) {
 		less = ", less the service range,"
+	}
+	if u.holds(slices.Max(u.sizes())) == 0 {
+		s.hopeless[u.list.Pos] = true
 	}
 	for _, size := range u.sizes() {
 		if need, have := u.needs(size, statedCount), u.holds(size); need > have {
@@ -190,10 +195,6 @@ func (s *survey) blocksOverSubnets(u *supply, subnets *rangeIndex[*cluster.Subne
 		}
 		for _, subnet := range subnets.overlapping(r) {
 			own := subnet.Range(u.family)
-			// The cloud may give out aliases from a subnet's own range, and keeps them apart from the nodes.
-			if u.pools[0].Pods.Addresses.V == cluster.GCPAlias && own.Bits() < u.item(r).V.Bits() {
-				continue
-			}
 			first, _ := prefixes.Nth(r, size, 0)
 			last, ok := prefixes.Nth(r, size, uint64(min(left, float64(prefixes.Count(r, size))))-1)
 			if own.Overlaps(first) || ok && (own.Overlaps(last) || own.Addr().Less(last.Addr())) {
@@ -210,5 +211,42 @@ func (s *survey) podsOverSubnet(r cluster.Value[netip.Prefix], list cluster.List
 		subnet.Name.V, subnet.Range(cluster.FamilyOf(r.V.Addr())), what, r.V)
 	// A walk that loses its way blames the pod ranges, or the network as a whole.
 	s.explain(i, ID(reach.ShadowedRoute), r.Pos, list.Pos, s.Cluster.Network.Pos)
-	s.explain(i, ID(reach.AsymmetricPath), s.Cluster.Network.Pos)
+	s.covering.add(r.V, cause{ID(reach.ShadowedRoute), r.Pos})
+}
+
+// entangle finds the stand-in nodes that an overlap of pods and nodes touches:
+// those whose block covers a node subnet, and those whose address such a block covers.
+func (s *survey) entangle(subnets *rangeIndex[*cluster.Subnet]) {
+	var clashing rangeIndex[cause]
+	for _, n := range s.Nodes {
+		blocks := n.Blocks
+		if n.Pool.Pods.Addresses.V == cluster.NodeLocal {
+			blocks = n.Pool.Pods.CIDRs.Values()
+		}
+		for _, b := range blocks {
+			if causes := s.covering.overlapping(b); len(causes) > 0 && len(subnets.overlapping(b)) > 0 {
+				s.entangled[n] = causes[0]
+				clashing.add(b, causes[0])
+			}
+		}
+	}
+	for _, n := range s.Nodes {
+		for _, a := range n.NICs[0].Addresses {
+			if causes := clashing.overlapping(prefixes.Single(a.Addr())); len(causes) > 0 {
+				s.entangled[n] = causes[0]
+			}
+		}
+	}
+}
+
+// blame returns the cause of a connection's loss. Where pods and nodes share addresses,
+// a packet goes astray in many ways, and all of them are the overlap's fault.
+func (s *survey) blame(t reach.Trip) cause {
+	astray := []reach.Cause{reach.AsymmetricPath, reach.NoPodRoute, reach.NoReturnRoute, reach.NodeLocalAddresses, reach.ShadowedRoute, reach.SourceDestCheck}
+	for _, n := range []*fleet.Node{t.From.Node, t.To.Node} {
+		if overlap, ok := s.entangled[n]; ok && slices.Contains(astray, t.Cause) {
+			return overlap
+		}
+	}
+	return cause{ID(t.Cause), t.Pos}
 }

@@ -3,9 +3,11 @@ package check
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
 	"github.com/plumbline-cni/plumbline/internal/prefixes"
+	"github.com/plumbline-cni/plumbline/internal/reach"
 )
 
 // hostNetworkPods is how many of a node's pods are taken to need no address.
@@ -158,21 +160,31 @@ func eniAddresses(pool *cluster.Pool, f cluster.Family, pods int) int {
 }
 
 // shortages reports the stand-in nodes that found no room, where arithmetic has not said why.
+// Stand-ins can outnumber the real nodes, so their shortage alone proves nothing of the cluster.
 func (s *survey) shortages() {
-	assumed := map[cluster.Pos]bool{}
-	for i := range s.Cluster.Network.Subnets {
-		for _, r := range s.Cluster.Network.Subnets[i].CIDRs.Items {
-			assumed[r.Pos] = r.Origin == cluster.Assumed
+	placed := map[*cluster.Pool]int{}
+	for _, n := range s.Nodes {
+		placed[n.Pool]++
+	}
+	unchecked := slices.ContainsFunc(s.pools, func(p *cluster.Pool) bool { return placed[p] < min(p.Count.V, len(p.Subnets.Items)) })
+	for _, pool := range s.pools {
+		if capacity, known := pool.ENICapacity(); pool.Pods.Addresses.V == cluster.AWSENI && known && capacity == 0 {
+			s.hopeless[pool.ENIs.Count.Pos] = true
 		}
 	}
 	for _, short := range s.Shortages {
-		if _, explained := s.explains[cause{RangeExhausted, short.Pos}]; !explained {
-			// A stand-in range is not the operator's fault, but what found no room in it goes unchecked.
-			text := "nodes or pods cannot start: %s"
-			if assumed[short.Pos] {
-				text = "some nodes are not checked, as their subnet's range is not given: the stand-in %s"
-			}
-			s.found[s.report(RangeExhausted, errorIf(!assumed[short.Pos]), short.Pos, text, short.Message)].Remedy = short.Remedy
+		i, explained := s.explains[cause{RangeExhausted, short.Pos}]
+		switch {
+		case explained:
+		case s.hopeless[short.Pos]:
+			i = s.report(RangeExhausted, Error, short.Pos, "no pod can start: %s", short.Message)
+			s.found[i].Remedy = short.Remedy
+		case unchecked:
+			i = s.report(RangeExhausted, Warning, short.Pos, "some nodes may find no room, and their flows are not checked: %s", short.Message)
+			s.found[i].Remedy = short.Remedy
+		default:
+			continue
 		}
+		s.explain(i, ID(reach.NoSuchFlow), s.Cluster.Nodes[0].Pos)
 	}
 }

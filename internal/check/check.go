@@ -43,7 +43,9 @@ func Run(w *reach.World) *Result {
 		firstDeclared = i
 	}
 	flows := asker{w, map[fleet.Flow]reach.Answer{}}
-	var found ledger
+	s := newSurvey(w)
+	s.settings()
+	found := ledger{blame: s.blame}
 	for i := range list {
 		e := &list[i]
 		answer, first := flows.ask(e.Flow)
@@ -64,8 +66,6 @@ func Run(w *reach.World) *Result {
 	}
 
 	// Errors come first, so that a warning can be left out when its cause is one.
-	s := newSurvey(w)
-	s.settings()
 	s.adopt(found.findings())
 	erring, closed := s.erring(), closedOnPurpose(w.Cluster)
 	s.unpinnedNodeIPs(erring)

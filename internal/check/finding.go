@@ -42,7 +42,10 @@ type Fix struct {
 }
 
 // A ledger gathers broken expectations by their cause.
-type ledger struct{ entries []*entry }
+type ledger struct {
+	entries []*entry
+	blame   func(reach.Trip) cause
+}
 
 type entry struct {
 	Finding
@@ -63,7 +66,8 @@ func (l *ledger) judge(e *expectation, a reach.Answer) {
 		return
 	}
 	for _, t := range a.Trips {
-		id, severity, pos, verb := ID(t.Cause), Error, t.Pos, "cannot reach"
+		blamed := l.blame(t)
+		id, severity, pos, verb := blamed.id, Error, blamed.pos, "cannot reach"
 		switch {
 		case t.Verdict == cluster.Unknown:
 			severity, verb = Warning, "may or may not reach"

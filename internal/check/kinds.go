@@ -25,6 +25,7 @@ const (
 	always     = "error"
 	never      = "warning"
 	ifDeclared = "warning; error if the flow is declared"
+	ifNoPod    = "warning; error if no pod can start"
 	ifStated   = "error; warning if it rests on a default"
 )
 

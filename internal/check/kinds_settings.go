@@ -31,9 +31,9 @@ func capacityKinds() []Kind {
 			"widen the range, lower maxPods, or give ENI pods podSubnets of their own",
 		},
 		{
-			RangeExhausted, ifStated, "A range has no room for even the few nodes that the checker places.",
-			"The flows of the nodes that found no room are not checked. It is a warning if the range only stands in for one that " +
-				"was not given.",
+			RangeExhausted, ifNoPod, "A range has no room for even the few nodes that the checker places.",
+			"The flows of the nodes that found no room are not checked. It is an error if the service range leaves no " +
+				"block at all, or the ENIs hold no pod.",
 			"use a wider range",
 		},
 	}
@@ -43,8 +43,8 @@ func settingKinds() []Kind {
 	return []Kind{
 		{
 			PodsOverlapNodes, always, "Pod blocks overlap a subnet of the nodes.",
-			"Blocks are taken from the bottom of `pods.cidrs`, one for each node. An overlap that they don't reach yet is a `range- " +
-				"overlap`, and so is an alias range inside a subnet's own.",
+			"Blocks are taken from the bottom of `pods.cidrs`, one for each node. An overlap that they don't reach yet is a " +
+				"`range-overlap`.",
 			"move pods.cidrs to a range that no subnet uses",
 		},
 		{
@@ -144,7 +144,7 @@ func ciliumKinds() []Kind {
 		},
 		{
 			ID(cluster.MasqInterfacesMissing), never, "ENIs and iptables masquerade, with no interfaces named.",
-			"Users report that recent agents panic. Older ones start and masquerade nothing. It is judged only if `enable-bpf- " +
+			"Users report that recent agents panic. Older ones start and masquerade nothing. It is judged only if `enable-bpf-" +
 				"masquerade` is stated, as it always is on kOps.",
 			"set the option egress-masquerade-interfaces, for example to \"eth+ ens+\", or use BPF masquerade",
 		},

@@ -22,6 +22,7 @@ const (
 	forPeer
 	forControlPlane
 	forSubnet
+	forNetwork
 )
 
 // A claim is one range put to one use.
@@ -83,6 +84,7 @@ func (s *survey) claims() []claim {
 		subnet := &c.Network.Subnets[i]
 		add(subnet.CIDRs, claim{use: forSubnet, what: fmt.Sprintf("subnet %q", subnet.Name.V)})
 	}
+	add(c.Network.CIDRs, claim{use: forNetwork, what: "the network"})
 	return all
 }
 
@@ -91,6 +93,8 @@ func (a *claim) shadows(b *claim) bool {
 	switch {
 	case a.pool != nil && b.pool != nil && a.pool != b.pool:
 		return false
+	case b.use == forNetwork: // its spare room is there to be used, but its route beats a peer's that is no narrower
+		return a.use == forPeer && b.Origin == cluster.Written && b.V.Bits() >= a.V.Bits()
 	case a.use == forPeer && b.use == forPeer:
 		routed := a.peer.Subnets.Values()
 		return a.peer != b.peer && a.V.Bits() >= b.V.Bits() &&
@@ -107,7 +111,7 @@ func (a *claim) shadows(b *claim) bool {
 // overlaps warns of each range that overlaps another, unless a broken flow has shown it.
 func (s *survey) overlaps(erring map[cause]bool, closed map[cluster.Party]bool) {
 	claims := s.claims()
-	var index [forSubnet + 1]rangeIndex[*claim]
+	var index [forNetwork + 1]rangeIndex[*claim]
 	for i := range claims {
 		index[claims[i].use].add(claims[i].V, &claims[i])
 	}
@@ -121,10 +125,15 @@ func (s *survey) overlaps(erring map[cause]bool, closed map[cluster.Party]bool) 
 		if a.use == forPeer {
 			first = forPeer
 		}
-		for u := first; u <= forSubnet && !settled(a); u++ {
+		for u := first; u <= forNetwork && !settled(a); u++ {
 			others := index[u].overlapping(a.V)
 			if j := slices.IndexFunc(others, func(b *claim) bool { return a.shadows(b) && !settled(b) }); j >= 0 {
-				s.report(RangeOverlap, Warning, a.Pos, "traffic for some addresses may go to the wrong place: %s (%s) overlaps %s (%s)", a.what, a.V, others[j].what, others[j].V)
+				found := s.report(RangeOverlap, Warning, a.Pos, "traffic for some addresses may go to the wrong place: %s (%s) overlaps %s (%s)", a.what, a.V, others[j].what, others[j].V)
+				for _, c := range []*claim{a, others[j]} {
+					if c.peer != nil {
+						s.explain(found, PeerUnusable, c.peer.Pos)
+					}
+				}
 				break
 			}
 		}

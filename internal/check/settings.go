@@ -111,7 +111,7 @@ func (s *survey) mtus() {
 		}
 		room := link.V - overhead
 		if pods.MTUIsOfLink() {
-			room = link.V
+			room, carries = link.V, ""
 		}
 		// Nothing tells the MTU of an unknown provider's links.
 		severity := errorIf(link.Origin == cluster.Written || s.Cluster.Network.Provider.V != cluster.OtherProvider)

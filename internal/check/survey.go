@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
+	"github.com/plumbline-cni/plumbline/internal/fleet"
 	"github.com/plumbline-cni/plumbline/internal/reach"
 )
 
@@ -21,6 +22,11 @@ type survey struct {
 	index map[cause]int
 	// explains leads from what the walk or the fleet would report to the finding that has said it.
 	explains map[cause]int
+	// hopeless has the places of the settings that leave no address for any pod.
+	hopeless map[cluster.Pos]bool
+	// covering holds the pod ranges whose blocks overlap nodes, and entangled the stand-ins that this touches.
+	covering  rangeIndex[cause]
+	entangled map[*fleet.Node]cause
 }
 
 // A cause is one kind of finding at one place.
@@ -33,6 +39,7 @@ func newSurvey(w *reach.World) *survey {
 	s := &survey{
 		World: w, nodeSubnets: map[*cluster.Subnet]bool{}, nicSubnets: map[*cluster.Subnet]bool{},
 		index: map[cause]int{}, explains: map[cause]int{},
+		hopeless: map[cluster.Pos]bool{}, entangled: map[*fleet.Node]cause{},
 	}
 	for i := range w.Cluster.Nodes {
 		pool := &w.Cluster.Nodes[i]

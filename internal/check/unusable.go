@@ -82,7 +82,7 @@ func (s *survey) unusable(a asker, closed map[cluster.Party]bool) {
 		if t, ok := a.find(node, to, cluster.Delivered); ok {
 			s.report(OnlyNodesReach, Warning, pos.Or(t.From.Node.Pool.Pods.Families.Pos), "pods reach %s in no family, though nodes do over %s: %s",
 				noun(to), cluster.FamilyOf(t.Dial.Addr()).Title(), whyNot(a, pod, to))
-		} else if id != "" && !a.mayReach(node, to) {
+		} else if _, explained := s.explains[cause{id, pos}]; id != "" && !explained && !a.mayReach(node, to) {
 			s.report(id, Warning, pos, "no node or pod can reach %s: %s", noun(to), whyNot(a, node, to))
 		}
 	}
@@ -136,7 +136,7 @@ func (s *survey) gateways(a asker, f cluster.Family) {
 		answer, _ := a.ask(fleet.Flow{From: cluster.Party{Kind: from}, To: cluster.Party{Kind: cluster.InternetParty}, Family: f})
 		for _, t := range answer.Trips {
 			if n := t.From.Node; n != nil {
-				used[n.Subnet] = used[n.Subnet] || t.Verdict != cluster.Dropped || erring[cause{ID(t.Cause), t.Pos}]
+				used[n.Subnet] = used[n.Subnet] || t.Verdict != cluster.Dropped || erring[s.blame(t)]
 				why[n.Subnet] = t.Reason
 			}
 		}

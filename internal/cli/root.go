@@ -45,7 +45,7 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w\n\tsee %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(checkCommand(a), explainCommand(a), nodeCommand(a))
+	root.AddCommand(checkCommand(a), explainCommand(a), findingsCommand(a), nodeCommand(a))
 	root.AddCommand(labCommands(a)...)
 	root.SetArgs(args)
 	root.SetIn(stdin)
