@@ -24,6 +24,7 @@ e2e:
 # Needs iptables, for the reference plugins. For a quick run: BENCHFLAGS='-pods 10 -crowd 50'.
 bench:
 	CGO_ENABLED=0 $(GO) test ./bench -run '^$$' -bench Speed -benchtime 1x -timeout 30m $(BENCHFLAGS)
+	CGO_ENABLED=0 $(GO) test ./bench/scale -run '^$$' -bench Scale -benchtime 1x -timeout 30m
 
 lint:
 	$(GO) vet -tags e2e ./...

@@ -38,9 +38,10 @@ func (r *report) markdown() string {
 		row(ratio >= c.target, c.name, ms(c.ours), ms(c.reference),
 			fmt.Sprintf("%.1f times faster", ratio), fmt.Sprintf("%g or more", c.target))
 	}
-	fmt.Fprintf(&out, "| ADD at %d pods, before the other node fills | %s | | | | |\n", fewPods, ms(r.alone))
-	fmt.Fprintf(&out, "| ADD at %d pods | %s | | | | |\n", fewPods, ms(r.quiet))
-	growth := float64(r.crowded) / float64(r.quiet)
+	fmt.Fprintf(&out, "| ADD at %d pods | %s | | | | |\n", fewPods, ms(r.alone))
+	fmt.Fprintf(&out, "| ADD at %d pods, beside the crowded node | %s | | | | |\n", fewPods, ms(r.quiet))
+	// Against the earlier figure, since a cost that the whole kernel shares would hide in the other.
+	growth := float64(r.crowded) / float64(r.alone)
 	row(growth <= crowdFactor, fmt.Sprintf("ADD at %s pods", grouped(*crowdSize)), ms(r.crowded), "",
 		fmt.Sprintf("%.2f times ADD at %d", growth, fewPods), fmt.Sprintf("%g or less", crowdFactor))
 	megabytes := float64(r.peakKB) * 1024 / 1e6

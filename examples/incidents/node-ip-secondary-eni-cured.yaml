@@ -12,6 +12,6 @@ network:
   subnets:
     - {name: private, cidrs: [10.103.20.0/22], egress: nat-gateway}
 nodes:
-  - {name: workers, instanceType: m5.large, nodeIP: primary, interfaces: [{name: eth1, subnet: private}]}
+  - {name: workers, instanceType: m5.large, nodeIP: primary}
 pods:
   dataplane: amazon-vpc

@@ -37,7 +37,7 @@ func Predict(c *cluster.Cluster, podsPerNode int) (*reach.World, error) {
 // Run walks every flow that the cluster needs or declares, and judges its settings.
 func Run(w *reach.World) *Result {
 	result := &Result{Flows: []reach.Answer{}, Assumptions: assumptions(w)}
-	list := expectations(w.Fleet)
+	list := expectations(w.Cluster)
 	firstDeclared := len(list)
 	if i := slices.IndexFunc(list, func(e expectation) bool { return e.demand == declared }); i >= 0 {
 		firstDeclared = i
@@ -45,12 +45,15 @@ func Run(w *reach.World) *Result {
 	flows := asker{w, map[fleet.Flow]reach.Answer{}}
 	s := newSurvey(w)
 	s.settings()
-	found := ledger{blame: s.blame}
+	found, listed := ledger{blame: s.blame}, map[fleet.Flow]bool{}
 	for i := range list {
 		e := &list[i]
-		answer, first := flows.ask(e.Flow)
-		if first {
-			result.Flows = append(result.Flows, answer)
+		answer := flows.ask(e.Flow)
+		if answer.Vacant() && e.demand != declared {
+			continue
+		}
+		if !listed[e.Flow] {
+			listed[e.Flow], result.Flows = true, append(result.Flows, answer)
 		}
 		// Keep the connections of which this expectation has the last word.
 		answer.Trips = slices.DeleteFunc(slices.Clone(answer.Trips), func(t reach.Trip) bool {

@@ -27,12 +27,11 @@ type expectation struct {
 }
 
 // expectations lists the flows of a check: what any cluster needs, then what the spec declares.
-func expectations(f *fleet.Fleet) []expectation {
-	c := f.Cluster
+func expectations(c *cluster.Cluster) []expectation {
 	var list []expectation
 	families := c.PodFamilies()
 	for _, family := range families {
-		list = append(list, usual(f, family)...)
+		list = append(list, usual(c, family)...)
 	}
 	if !slices.Contains(families, cluster.IPv4) && slices.ContainsFunc(c.Nodes, func(p cluster.Pool) bool { return p.Pods.HasIPv4Egress() }) {
 		for _, to := range beyond(c, cluster.IPv4) {
@@ -102,12 +101,11 @@ func beyond(c *cluster.Cluster, f cluster.Family) []cluster.Party {
 	return slices.DeleteFunc(parties, func(p cluster.Party) bool { return !exists(c, p, f) })
 }
 
-func usual(f *fleet.Fleet, family cluster.Family) []expectation {
-	c := f.Cluster
+func usual(c *cluster.Cluster, family cluster.Family) []expectation {
 	var list []expectation
 	add := func(from, to cluster.Party, d demand) {
 		flow := fleet.Flow{From: from, To: to, Family: family}
-		if exists(c, from, family) && exists(c, to, family) && len(f.Conns(flow)) > 0 {
+		if exists(c, from, family) && exists(c, to, family) {
 			list = append(list, expectation{Flow: flow, Fate: fleet.Fate{Verdict: cluster.Delivered}, demand: d})
 		}
 	}

@@ -134,9 +134,15 @@ func (s *survey) encapsulates(pods *cluster.Pods) bool {
 func (s *survey) unpinnedNodeIPs(erring map[cause]bool) {
 	for _, pool := range s.pools {
 		broken := slices.ContainsFunc(pool.Interfaces, func(nic cluster.Interface) bool { return erring[cause{ID(reach.IsolatedInterface), nic.Pos}] })
-		if pool.NodeIP.V.Unpinned && len(pool.Interfaces) > 0 && !broken {
+		other := ""
+		if len(pool.Interfaces) > 0 {
+			other = pool.Interfaces[0].Name.V
+		} else if pool.Pods.Addresses.V == cluster.AWSENI {
+			other = "a secondary ENI"
+		}
+		if pool.NodeIP.V.Unpinned && other != "" && !broken {
 			s.report(NodeIPUnpinned, Warning, pool.NodeIP.Pos,
-				"a node of pool %q may report the address of %s as its own, which breaks logs, exec and tunnels: its node IP is unpinned", pool.Name.V, pool.Interfaces[0].Name.V)
+				"a node of pool %q may report the address of %s as its own, which breaks logs, exec and tunnels: its node IP is unpinned", pool.Name.V, other)
 		}
 	}
 }

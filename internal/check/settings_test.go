@@ -62,6 +62,10 @@ nodes:
   - nodeIP: unpinned # warning node-ip-unpinned
     interfaces: [{name: eth1, cidr: 172.16.0.0/24}]
 pods: {cidrs: 10.244.0.0/16}`, "unpinned => primary", "[{name: eth1, cidr: 172.16.0.0/24}] => []"),
+		finds("an unpinned node IP beside ENIs", `
+network: {provider: aws, subnets: [{name: a, cidrs: 10.0.0.0/20, egress: nat-gateway}]}
+nodes: [{nodeIP: unpinned}] # warning node-ip-unpinned
+pods: {addresses: aws-eni}`, "unpinned => primary"),
 	)
 }
 

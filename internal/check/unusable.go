@@ -14,14 +14,13 @@ type asker struct {
 	answers map[fleet.Flow]reach.Answer
 }
 
-// ask returns the flow's answer, and whether it was asked for the first time.
-func (a asker) ask(flow fleet.Flow) (reach.Answer, bool) {
+func (a asker) ask(flow fleet.Flow) reach.Answer {
 	answer, asked := a.answers[flow]
 	if !asked {
 		answer = a.world.Ask(flow)
 		a.answers[flow] = answer
 	}
-	return answer, !asked
+	return answer
 }
 
 // find returns a connection with one of the verdicts, in any family. The pods' families come first, as those are walked already.
@@ -31,7 +30,7 @@ func (a asker) find(from, to cluster.Party, verdicts ...cluster.Verdict) (reach.
 		if !exists(c, from, f) || !exists(c, to, f) {
 			continue
 		}
-		answer, _ := a.ask(fleet.Flow{From: from, To: to, Family: f})
+		answer := a.ask(fleet.Flow{From: from, To: to, Family: f})
 		if i := slices.IndexFunc(answer.Trips, func(t reach.Trip) bool { return slices.Contains(verdicts, t.Verdict) }); i >= 0 {
 			return answer.Trips[i], true
 		}
@@ -133,7 +132,7 @@ func (s *survey) gateways(a asker, f cluster.Family) {
 	erring := s.erring()
 	used, why := map[*cluster.Subnet]bool{}, map[*cluster.Subnet]string{}
 	for _, from := range []cluster.PartyKind{cluster.PodParty, cluster.NodeParty} {
-		answer, _ := a.ask(fleet.Flow{From: cluster.Party{Kind: from}, To: cluster.Party{Kind: cluster.InternetParty}, Family: f})
+		answer := a.ask(fleet.Flow{From: cluster.Party{Kind: from}, To: cluster.Party{Kind: cluster.InternetParty}, Family: f})
 		for _, t := range answer.Trips {
 			if n := t.From.Node; n != nil {
 				used[n.Subnet] = used[n.Subnet] || t.Verdict != cluster.Dropped || erring[s.blame(t)]

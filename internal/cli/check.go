@@ -96,8 +96,8 @@ It exits 0 whatever the verdict.`,
 				return fmt.Errorf("%s is not an %s address\n\tleave --family out", flow.To, flow.Family.Title())
 			}
 			e := report.Explanation{Answer: w.Ask(flow), Steps: []reach.Step{}}
-			if trip := e.Decisive(); trip.From.Kind != "" {
-				e.Steps = w.Steps(trip.Conn)
+			if !e.Vacant() {
+				e.Steps = w.Steps(e.Decisive().Conn)
 			}
 			return a.emit(e, func(out io.Writer) { report.Explain(out, e) })
 		},

@@ -75,7 +75,7 @@ func tables(plans []*plan.Node, pods []*Pod) []nft.Table {
 	}
 	for _, p := range plans {
 		if p.Steering != nil {
-			inet.steer(&p.Network, p.Steering)
+			inet.steer(&p.Network, p.Steering, plans)
 		}
 	}
 	if slices.ContainsFunc(plans, func(p *plan.Node) bool { return p.Network.Link == cluster.Bridge }) {

@@ -10,7 +10,7 @@ import (
 )
 
 // steer carries out [plan.Steering]. Only a node's own plan has one, so the chains need no network's name.
-func (r *ruleset) steer(network *plan.Network, s *plan.Steering) {
+func (r *ruleset) steer(network *plan.Network, s *plan.Steering, plans []*plan.Node) {
 	const steer, choose, restore = "steer", "choose_lane", "restore_lane"
 	if len(s.Lanes) == 0 {
 		return
@@ -31,7 +31,13 @@ func (r *ruleset) steer(network *plan.Network, s *plan.Steering) {
 	for _, stack := range network.Stacks {
 		f := stack.Family
 		fromPod := nft.Source(f).In(podsSet.in(network, f))
-		r.rule(steer, fromVeth, fromPod, nft.Dest(f).NotIn(podsSet.in(network, f)), nft.Jump(restore))
+		leaving := []nft.Term{fromVeth, fromPod}
+		for _, p := range plans {
+			if p.Network.Stack(f) != nil {
+				leaving = append(leaving, nft.Dest(f).NotIn(podsSet.in(&p.Network, f)))
+			}
+		}
+		r.rule(steer, append(leaving, nft.Jump(restore))...)
 
 		viaPrimary := name("via_primary").of(f)
 		r.set(nft.RangeSet(viaPrimary, f, s.ViaPrimary))

@@ -16,7 +16,7 @@ func (f *Fleet) Conns(flow Flow) []Conn {
 	if from.Kind != cluster.PodParty && from.Kind != cluster.NodeParty {
 		for _, sender := range f.outside(from, flow.Family) {
 			if !livesOnNodes(to.Kind) {
-				conns = append(conns, f.toOutside(sender, to, flow.Family)...)
+				conns = append(conns, f.toOutside(sender, f.outside(to, flow.Family))...)
 				continue
 			}
 			for _, n := range f.nodesOf(to.Pool) {
@@ -40,12 +40,16 @@ func (f *Fleet) Conns(flow Flow) []Conn {
 		}
 		return conns
 	}
+	var receivers []Host
+	if to.Kind != cluster.NeighborParty && to.Kind != cluster.SelfParty {
+		receivers = f.outside(to, flow.Family)
+	}
 	for _, n := range f.nodesOf(from.Pool) {
 		for _, sender := range senders(n) {
-			if to.Kind == cluster.NeighborParty || to.Kind == cluster.SelfParty {
+			if receivers == nil {
 				conns = append(conns, f.toNode(sender, n, to.Kind, flow.Family)...)
 			} else {
-				conns = append(conns, f.toOutside(sender, to, flow.Family)...)
+				conns = append(conns, f.toOutside(sender, receivers)...)
 			}
 		}
 	}
@@ -174,11 +178,11 @@ func (f *Fleet) resolver(n *Node, preferred cluster.Family) (netip.Addr, Gap) {
 	}
 }
 
-func (f *Fleet) toOutside(from Host, to cluster.Party, family cluster.Family) []Conn {
+func (f *Fleet) toOutside(from Host, receivers []Host) []Conn {
 	var conns []Conn
-	for _, receiver := range f.outside(to, family) {
+	for _, receiver := range receivers {
 		a := receiver.Addr
-		if f.usesDNS64(from) && a.Is4() && to.Kind != cluster.AddressParty && f.IsInternet(a) {
+		if f.usesDNS64(from) && a.Is4() && receiver.Kind != cluster.AddressParty && f.IsInternet(a) {
 			synthesised := NAT64Range().Addr().As16()
 			copy(synthesised[12:], a.AsSlice())
 			a = netip.AddrFrom16(synthesised)

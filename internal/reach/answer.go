@@ -46,6 +46,9 @@ func (w *World) Ask(flow fleet.Flow) Answer {
 	return a
 }
 
+// Vacant reports whether the fleet has no two ends for the flow. Its one trip then has no connection.
+func (a Answer) Vacant() bool { return a.Trips[0].From.Kind == "" }
+
 // Decisive returns the connection that best explains the answer: a dropped one before an unknown one.
 func (a Answer) Decisive() Trip {
 	for _, v := range []cluster.Verdict{cluster.Dropped, cluster.Unknown} {

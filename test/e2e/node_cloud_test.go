@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"net/netip"
 	"strings"
 	"testing"
@@ -153,4 +154,15 @@ func TestNodeIsLeftToAnotherDataplane(t *testing.T) {
 	home.env = withENIs
 	home.mustUp(eniSpec("dataplane: cilium"), "--stand-in")
 	wantSources(t, home.start().Host, siteOutside, home.addrs)
+}
+
+func TestNodeLetsENIPodsReachItsOtherNetworks(t *testing.T) {
+	home := newENIMachine(t)
+	home.mustUp(eniSpec("families: ipv4, masquerade: false"))
+	onSecondENI := home.startWith(home.runtime(), []string{"10.0.2.50/32"})
+	second := fmt.Sprintf(`{"cniVersion": "1.0.0", "name": "second", "plugins": [{"type": "plumbline-cni",
+		"cidrs": ["172.26.64.0/20"], "masquerade": false, "runDir": %q}]}`, home.path("run"))
+	other := home.startWith(home.Runtime(second, sandbox.PluginDir(t)), nil)
+	wantSources(t, onSecondENI.Host, other.addrs, onSecondENI.addrs)
+	wantSources(t, other.Host, onSecondENI.addrs, other.addrs)
 }

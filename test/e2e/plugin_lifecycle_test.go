@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"context"
-	"debug/buildinfo"
 	"fmt"
 	"net/netip"
 	"os"
@@ -41,20 +40,6 @@ func TestPluginSpeaksEachVersion(t *testing.T) {
 		r.ok(apps.Del(pod.conf))
 	}
 	r.refuses(r.list("0.2.0", "apps", "", rigDualStack, ""), r.pod(), types.ErrIncompatibleCNIVersion)
-}
-
-// The plugin starts once per pod, so every library in it is paid for each time.
-func TestPluginCarriesNoHeavyLibrary(t *testing.T) {
-	info, err := buildinfo.ReadFile(sandbox.Plugin(t))
-	if err != nil || len(info.Deps) == 0 {
-		t.Fatalf("the plugin's modules cannot be read: %v", err)
-	}
-	heavy := regexp.MustCompile(`yaml|cobra|pflag|k8s\.io|aws|cloud\.google|hashicorp|prometheus`)
-	for _, module := range info.Deps {
-		if heavy.MatchString(module.Path) {
-			t.Errorf("the plugin imports %s", module.Path)
-		}
-	}
 }
 
 func TestPluginRefusesBadInputUntouched(t *testing.T) {

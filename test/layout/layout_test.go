@@ -41,7 +41,7 @@ func TestTheModelDoesNoIOAndImportsPointOneWay(t *testing.T) {
 // The plugin starts once per pod, so it pays for every library each time.
 func TestThePluginIsLight(t *testing.T) {
 	for _, dep := range list(t, "cmd/plumbline-cni", "Deps") {
-		for _, heavy := range []string{"k8s.io", "yaml", "spf13", "github.com/aws", "cloud.google.com", "net/http", module + "internal/reach"} {
+		for _, heavy := range []string{"k8s.io", "yaml", "spf13", "github.com/aws", "cloud.google.com", "hashicorp", "prometheus", "net/http", module + "internal/reach"} {
 			if strings.Contains(dep, heavy) {
 				t.Errorf("the plugin depends on %s", dep)
 			}
