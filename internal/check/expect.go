@@ -33,7 +33,7 @@ func expectations(c *cluster.Cluster) []expectation {
 	for _, family := range families {
 		list = append(list, usual(c, family)...)
 	}
-	if !slices.Contains(families, cluster.IPv4) && slices.ContainsFunc(c.Nodes, func(p cluster.Pool) bool { return p.Pods.HasIPv4Egress() }) {
+	if !slices.Contains(families, cluster.IPv4) && hasIPv4Egress(c) {
 		for _, to := range beyond(c, cluster.IPv4) {
 			list = append(list, expectation{Flow: fleet.Flow{From: cluster.Party{Kind: cluster.PodParty}, To: to, Family: cluster.IPv4}})
 		}
@@ -68,9 +68,15 @@ func FamiliesFor(c *cluster.Cluster, from, to cluster.Party) []cluster.Family {
 	for _, end := range []cluster.Party{from, to} {
 		if common := slices.DeleteFunc(slices.Clone(families), func(f cluster.Family) bool { return !exists(c, end, f) }); len(common) > 0 {
 			families = common
+		} else if from.Kind == cluster.PodParty && hasIPv4Egress(c) && exists(c, to, cluster.IPv4) {
+			families = []cluster.Family{cluster.IPv4}
 		}
 	}
 	return families
+}
+
+func hasIPv4Egress(c *cluster.Cluster) bool {
+	return slices.ContainsFunc(c.Nodes, func(p cluster.Pool) bool { return p.Pods.HasIPv4Egress() })
 }
 
 // exists reports whether the party has an address in the family.

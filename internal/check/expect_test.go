@@ -33,6 +33,8 @@ func TestExpectations(t *testing.T) {
 			"expect: [{from: pod, to: internet, verdict: dropped}, {from: pod, to: internet}]", nil},
 		"the wrong source": {f(awsSubnet, behindNAT) + f(office, ""), onePool, "addresses: aws-eni", `expect: [{from: pod, to: "peer:office", seenAs: pod}]`,
 			[]string{"error unexpected-source at 4: [pod -> peer:office (ipv4)]"}},
+		"an IPv4-only peer is asked for by ipv4Egress": {f(awsIPv6, "egress6: egress-only") + f(office, ""), onePool,
+			"addresses: aws-eni, families: ipv6, ipv4Egress: true", `expect: [{from: pod, to: "peer:office"}]`, nil},
 		"hairpin is hoped for": {f(metalSubnet, behindNAT), mixed, overlay, "", []string{"warning hairpin-off at 3: [pod -> self (ipv4)]"}},
 		"or demanded, and partial breaks that": {f(metalSubnet, behindNAT), mixed, overlay, "expect: [{from: pod, to: self}]",
 			[]string{"error hairpin-off at 3: [pod -> self (ipv4)]"}},

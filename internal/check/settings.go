@@ -137,7 +137,7 @@ func (s *survey) unpinnedNodeIPs(erring map[cause]bool) {
 		other := ""
 		if len(pool.Interfaces) > 0 {
 			other = pool.Interfaces[0].Name.V
-		} else if pool.Pods.Addresses.V == cluster.AWSENI {
+		} else if pool.Pods.Addresses.V == cluster.AWSENI && pool.Pods.Has(cluster.IPv4) { // one ENI holds all the IPv6 pods
 			other = "a secondary ENI"
 		}
 		if pool.NodeIP.V.Unpinned && other != "" && !broken {
