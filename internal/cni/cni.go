@@ -30,10 +30,10 @@ func Main() int {
 		return 0
 	}
 	supported := protocol.PluginSupports("0.3.1", "0.4.0", "1.0.0", "1.1.0")
-	answerIn := protocol.Current()
+	answerIn, served := protocol.Current(), false
 	serve := func(verb func(*skel.CmdArgs) error) func(*skel.CmdArgs) error {
 		return func(args *skel.CmdArgs) error {
-			answerIn = readEnvelope(args.StdinData).CNIVersion
+			answerIn, served = readEnvelope(args.StdinData).CNIVersion, true
 			return coded(verb(args))
 		}
 	}
@@ -41,6 +41,9 @@ func Main() int {
 	failure := skel.PluginMainFuncsWithError(verbs, supported, "")
 	if failure == nil {
 		return 0
+	}
+	if !served {
+		addProtocolRemedy(failure)
 	}
 	err := json.NewEncoder(os.Stdout).Encode(map[string]any{
 		"cniVersion": answerIn, "code": failure.Code, "msg": failure.Msg, "details": failure.Details,

@@ -52,6 +52,21 @@ func coded(err error) error {
 	return types.NewError(code, strings.ReplaceAll(err.Error(), "\n", "; "), remedy)
 }
 
+// addProtocolRemedy completes an error of the protocol library, which refuses some calls before we see them.
+func addProtocolRemedy(failure *types.Error) {
+	remedy := map[uint]string{
+		types.ErrIncompatibleCNIVersion: `set "cniVersion" to one of those that has this command, such as "1.1.0"`,
+		types.ErrDecodingFailure:        "give one JSON object on standard input, without comments or trailing commas",
+		types.ErrInvalidNetworkConfig:   `give the network a "name" of letters, digits, "_", "." and "-"`,
+		types.ErrInvalidEnvironmentVariables: "set CNI_COMMAND, CNI_PATH, CNI_NETNS, a CNI_IFNAME of at most 15 characters, " +
+			`and a CNI_CONTAINERID of letters, digits, "_", "." and "-"`,
+	}[failure.Code]
+	if failure.Details != "" && remedy != "" {
+		failure.Details += "; "
+	}
+	failure.Details += remedy
+}
+
 // problems gathers all that is wrong with a configuration, so that it is told at once.
 type problems []*types.Error
 

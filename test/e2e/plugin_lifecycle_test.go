@@ -52,6 +52,10 @@ func TestPluginRefusesBadInputUntouched(t *testing.T) {
 	for _, netns := range []string{r.node.Path(), r.dir, r.dir + "/missing"} {
 		r.wantError(r.call("ADD", "pod", netns, rigDualStack), types.ErrInvalidNetNS, netns)
 	}
+	r.wantError(r.call("ADD", "pod", r.dir, rigDualStack+","), types.ErrDecodingFailure, "trailing commas")
+	r.wantError(r.call("ADD", "pod", r.dir, rigDualStack+`, "name": "my apps"`), types.ErrInvalidNetworkConfig, "letters, digits")
+	r.wantError(r.call("ADD", "pod", r.dir, rigDualStack+`, "cniVersion": "0.2.0"`), types.ErrIncompatibleCNIVersion, `set "cniVersion"`)
+	r.wantError(r.call("ADD", "", r.dir, rigDualStack), types.ErrInvalidEnvironmentVariables, "a CNI_CONTAINERID of")
 	r.wantState(before)
 	if r.node.Sysctl("net/ipv4/ip_forward") != "0" {
 		t.Error("forwarding was turned on")
