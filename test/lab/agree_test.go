@@ -14,6 +14,16 @@ var (
 	firstSeed = flag.Int("seed", 1, "the seed of the first generated spec")
 )
 
+func TestGeneratedSpecsDiffer(t *testing.T) {
+	seen := map[string]bool{}
+	for seed := range 200 {
+		seen[specs.Example(seed)] = true
+	}
+	if len(seen) != 200 {
+		t.Errorf("200 seeds give %d specs", len(seen))
+	}
+}
+
 // TestTheKernelAgreesWithTheModel runs generated specs in the lab. One that
 // fails is printed: mend the cause, and keep the spec in testdata.
 func TestTheKernelAgreesWithTheModel(t *testing.T) {

@@ -124,6 +124,7 @@ func (d *drawer) subnet(name, ipv4, ipv6 string) string {
 	return mapping("name: "+name, "cidrs: "+ranges(d.nodeFamilies, ipv4, ipv6),
 		"egress: "+d.pick("nat-gateway", "nat-gateway", "nat-gateway", "internet-gateway", "internet-gateway", "internet-gateway", "none", viaPeer, "unknown"),
 		"egress6: "+d.pick("internet-gateway", "internet-gateway", "egress-only", "egress-only", "none", viaPeer),
+		d.sometimes(8, "dns64", "true", "true, nat64: true"), d.sometimes(8, "mtu", "1400"),
 		d.sometimes(4, "natSources", ipv4, "0.0.0.0/0", list(ipv4, "10.244.0.0/24"), "10.0.0.0/21"))
 }
 
@@ -134,7 +135,7 @@ func (d *drawer) pool(name string, podSubnets bool) string {
 		d.sometimes(2, "sourceDestCheck", "false", "false", "true"), d.sometimes(5, "metadataHopLimit", "1"),
 		d.sometimes(8, "localRanges", "192.168.5.0/24", "172.17.0.0/16"), d.sometimes(10, "clusterDNS", "10.96.0.10", "169.254.20.10", "172.20.0.10"),
 		d.sometimes(3, "pods", mapping(d.sometimes(2, "hairpin", "true", "false"), d.sometimes(2, "masquerade", d.masquerade()), d.routing(3),
-			d.sometimes(4, "dataplane", dataplanes[d.addresses]...))),
+			d.sometimes(4, "dataplane", dataplanes[d.addresses]...), d.ownAddresses())),
 		d.sometimes(5, "interfaces",
 			"[{name: eth1, cidr: 172.30.0.0/24}]", "[{name: eth1, cidr: 172.30.0.0/24}], nodeIP: eth1",
 			"[{name: eth1, cidr: 172.30.0.0/24, defaultRoute: true}], nodeIP: unpinned", "[{name: eth1, cidr: 172.30.0.0/24, defaultRoute: true}]",
@@ -147,6 +148,12 @@ func (d *drawer) pool(name string, podSubnets bool) string {
 		fields = append(fields, "podSubnets: [pods]")
 	}
 	return mapping(fields...)
+}
+
+// ownAddresses sometimes gives a pool other addresses than the cluster's, as during a migration.
+func (d *drawer) ownAddresses() string {
+	return d.sometimes(4, "addresses", "node-blocks, cidrs: "+ranges(d.podFamilies, "10.245.0.0/16", "fd00:245::/56"),
+		"node-local, cidrs: "+ranges(d.podFamilies, "172.26.64.0/20", "fd00:26::/64"))
 }
 
 func (d *drawer) routing(n int) string {
@@ -164,7 +171,7 @@ func (d *drawer) masquerade() string {
 }
 
 var dataplanes = map[string][]string{
-	"node-blocks": {"plumbline", "plumbline", "cilium", "cilium", "calico", "flannel", "kubenet"}, "node-local": {"plumbline", "nomad-bridge"},
+	"node-blocks": {"plumbline", "plumbline", "cilium", "cilium", "calico", "flannel", "kubenet", "other"}, "node-local": {"plumbline", "nomad-bridge"},
 	"aws-eni": {"plumbline", "cilium", "amazon-vpc"}, "gcp-alias": {"plumbline", "gke", "cilium"},
 }
 
@@ -175,7 +182,8 @@ func (d *drawer) pods() string {
 	}
 	if d.addresses != "aws-eni" {
 		fields = append(fields, d.sometimes(2, "link", "routed", "bridge"),
-			"cidrs: "+ranges(d.podFamilies, d.pick("10.244.0.0/16", "10.244.0.0/16", "45.61.0.0/16"), d.pick("fd00:244::/56", "2001:db8:244::/56")))
+			d.sometimes(5, "blockSize", "{ipv4: 28, ipv6: 122}", "{ipv4: 22}", "{ipv4: 30}"), d.sometimes(5, "tunnel", "geneve", "ipip", "wireguard"),
+			"cidrs: "+ranges(d.podFamilies, d.pick("10.244.0.0/16", "10.244.0.0/16", "10.244.0.0/16", "45.61.0.0/16", "45.61.0.0/16", "10.0.128.0/17"), d.pick("fd00:244::/56", "2001:db8:244::/56")))
 	}
 	return mapping(fields...)
 }
