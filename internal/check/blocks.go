@@ -145,7 +145,7 @@ func (s *survey) enoughBlocks(u *supply) {
 	}
 	for _, size := range u.sizes() {
 		if need, have := u.needs(size, statedCount), u.holds(size); need > have {
-			i := s.report(TooFewBlocks, Error, pos, "some nodes get no pod block, and can run no pod: %s%s has room for %.0f blocks of /%d, and the pools need %.0f",
+			i := s.report(TooFewBlocks, Error, pos, "some nodes get no pod block, and can run no pod: %s%s has room for %.0f of the /%d blocks, and the pools need %.0f",
 				prefixes.Join(u.ranges), less, have, size, need)
 			for _, pool := range u.pools {
 				s.explain(i, RangeExhausted, pool.Pods.CIDRs.Pos)
@@ -162,7 +162,7 @@ func (s *survey) enoughBlocks(u *supply) {
 	}
 	for _, size := range u.sizes() {
 		if need, have := u.needs(size, whenFull), u.holds(size); need > have {
-			s.report(AddressesMayRunOut, Warning, pos, "pods may get no address before the nodes are full: %s%s has room for %.0f blocks of /%d, and at maxPods the pools need %.0f",
+			s.report(AddressesMayRunOut, Warning, pos, "pods may get no address before the nodes are full: %s%s has room for %.0f of the /%d blocks, and at maxPods the pools need %.0f",
 				prefixes.Join(u.ranges), less, have, size, need)
 			return
 		}

@@ -166,7 +166,10 @@ func (s *survey) shortages() {
 	for _, n := range s.Nodes {
 		placed[n.Pool]++
 	}
-	unchecked := slices.ContainsFunc(s.pools, func(p *cluster.Pool) bool { return placed[p] < min(p.Count.V, len(p.Subnets.Items)) })
+	unchecked := slices.ContainsFunc(s.pools, func(p *cluster.Pool) bool {
+		// With fewer than two in all, no flow between nodes is walked.
+		return placed[p] < min(p.Count.V, len(p.Subnets.Items)) || len(s.Nodes) < min(p.Count.V, 2)
+	})
 	for _, pool := range s.pools {
 		if capacity, known := pool.ENICapacity(); pool.Pods.Addresses.V == cluster.AWSENI && known && capacity == 0 {
 			s.hopeless[pool.ENIs.Count.Pos] = true

@@ -1,6 +1,7 @@
 package check
 
 import (
+	"net/netip"
 	"slices"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
@@ -37,6 +38,12 @@ func expectations(c *cluster.Cluster) []expectation {
 		for _, to := range beyond(c, cluster.IPv4) {
 			list = append(list, expectation{Flow: fleet.Flow{From: cluster.Party{Kind: cluster.PodParty}, To: to, Family: cluster.IPv4}})
 		}
+	}
+	// Pods need the nodes in some family, even if the two have none in common.
+	pod, node := cluster.Party{Kind: cluster.PodParty}, cluster.Party{Kind: cluster.NodeParty}
+	if !slices.ContainsFunc(families, func(f cluster.Family) bool { return exists(c, node, f) }) {
+		flow := fleet.Flow{From: pod, To: node, Family: FamiliesFor(c, pod, node)[0]}
+		list = append(list, expectation{Flow: flow, Fate: fleet.Fate{Verdict: cluster.Delivered}, demand: expected})
 	}
 	for _, e := range c.Expect {
 		covered := FamiliesFor(c, e.From.V, e.To.V)
@@ -178,6 +185,9 @@ func (e *expectation) concerns(w *reach.World, t reach.Trip) bool {
 	}
 	switch e.demand {
 	case likeNode:
+		if t.To.Kind == cluster.PeerParty && lentToPods(w.Peer(t.To.Name), &t.From.Node.Pool.Pods, t.To.Addr) {
+			return false
+		}
 		ofNode := t.Conn
 		ofNode.From, ofNode.Gap = fleet.NodeHost(t.From.Node), fleet.NoGap
 		return w.Walk(ofNode).Verdict != cluster.Dropped
@@ -186,6 +196,14 @@ func (e *expectation) concerns(w *reach.World, t reach.Trip) bool {
 	default:
 		return e.demand == expected
 	}
+}
+
+// lentToPods reports whether a lies in a pod range that is carved out of a wider range of the
+// peer's, such as 10.0.0.0/8. The peer is then not expected to use it; the overlap has its own warning.
+func lentToPods(peer *cluster.Peer, pods *cluster.Pods, a netip.Addr) bool {
+	return slices.ContainsFunc(pods.CIDRs.Items, func(own cluster.Value[netip.Prefix]) bool {
+		return own.V.Contains(a) && slices.ContainsFunc(peer.CIDRs.Values(), func(p netip.Prefix) bool { return p.Contains(a) && p.Bits() < own.V.Bits() })
+	})
 }
 
 // covers reports whether the expectation speaks of a connection of the other's flow.

@@ -35,6 +35,13 @@ func TestExpectations(t *testing.T) {
 			[]string{"error unexpected-source at 4: [pod -> peer:office (ipv4)]"}},
 		"an IPv4-only peer is asked for by ipv4Egress": {f(awsIPv6, "egress6: egress-only") + f(office, ""), onePool,
 			"addresses: aws-eni, families: ipv6, ipv4Egress: true", `expect: [{from: pod, to: "peer:office"}]`, nil},
+		"a pod range inside a peer's is not the peer's": {f(metalSubnet, behindNAT) + ", peers: [{name: all, cidrs: 0.0.0.0/0}]", onePool, overlay, "", nil},
+		"a peer inside the pod range is lost": {f(metalSubnet, behindNAT) + ", peers: [{name: p, cidrs: 10.244.128.0/17}]", onePool, overlay, "",
+			[]string{"error no-return-route at 4: [pod -> peer:p (ipv4)]"}},
+		"pods need the nodes in some family": {`subnets: [{name: a, cidrs: "2001:db8::/64", egress: none}]`, onePool, overlay, "",
+			[]string{"error no-address at 2: [pod -> node (ipv4)]"}},
+		"an empty cluster is checked as it will be": {f(awsSubnet, inPublic), "{name: w, count: 0}", noMasquerade, "",
+			[]string{"error no-public-address at 4: [pod -> internet (ipv4)]"}},
 		"hairpin is hoped for": {f(metalSubnet, behindNAT), mixed, overlay, "", []string{"warning hairpin-off at 3: [pod -> self (ipv4)]"}},
 		"or demanded, and partial breaks that": {f(metalSubnet, behindNAT), mixed, overlay, "expect: [{from: pod, to: self}]",
 			[]string{"error hairpin-off at 3: [pod -> self (ipv4)]"}},
@@ -55,5 +62,18 @@ func TestExpectations(t *testing.T) {
 				t.Errorf("findings (-want +got):\n%s", diff)
 			}
 		})
+	}
+}
+
+func TestAPodRangeTooSmallToShowTheFlowsIsReported(t *testing.T) {
+	for _, c := range []struct{ nodes, cidrs, want string }{
+		{onePool, "10.244.0.0/24", "warning range-exhausted"},
+		{onePool, "10.244.0.0/26", "error range-exhausted"},
+		{"{name: w, count: 1}", "10.244.0.0/26", "error too-few-blocks"},
+	} {
+		found := check.Run(worldOf(t, fmt.Sprintf(metalSubnet, behindNAT), c.nodes, "cidrs: "+c.cidrs)).Findings
+		if len(found) != 1 || fmt.Sprint(found[0].Severity, " ", found[0].ID) != c.want {
+			t.Errorf("%s in %s: got %+v, want %s", c.nodes, c.cidrs, found, c.want)
+		}
 	}
 }

@@ -80,7 +80,7 @@ func (l *ledger) judge(e *expectation, a reach.Answer) {
 		case e.Verdict != cluster.Delivered && e.Verdict != whole.Verdict:
 			id, pos = UnexpectedVerdict, e.pos
 			if t.Verdict == cluster.Delivered {
-				verb = "can reach"
+				verb, t.Reason = "can reach", "it is "+t.Fate.String()
 			}
 			t.Reason = fmt.Sprintf("the flow is declared %s, but %s", e.Verdict, t.Reason)
 		case e.SeenAs != "" && e.SeenAs != t.SeenAs && e.SeenAs != whole.SeenAs:
@@ -107,6 +107,9 @@ func (l *ledger) record(f Finding, verb string, t reach.Trip, a reach.Answer) {
 		e.Severity = f.Severity
 	}
 	receiver := noun(a.To)
+	if t.From.Node == nil { // from outside, no node is "another"
+		receiver = strings.Replace(receiver, " on other nodes", "", 1)
+	}
 	if a.Family == cluster.IPv6 {
 		receiver += " over IPv6"
 	}

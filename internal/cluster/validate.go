@@ -180,10 +180,7 @@ func (r *resolver) validatePodRanges(p *Pods) {
 		}
 	}
 	for i, c := range p.CIDRs.Items {
-		f := FamilyOf(c.V.Addr())
-		if size := p.BlockSize.Of(f).V; p.Addresses.V.HasBlocks() && c.V.Bits() > size {
-			r.problems.Addf(c.Pos, fmt.Sprintf("widen it, or set pods.blockSize.%s to %d or more", f, c.V.Bits()), "%s is smaller than one node's block, a /%d", c.V, size)
-		} else if most := c.V.Addr().BitLen() - 2; c.V.Bits() > most {
+		if most := c.V.Addr().BitLen() - 2; c.V.Bits() > most {
 			r.problems.Addf(c.Pos, fmt.Sprintf("use a /%d or wider", most), "%s has no room for a gateway and a pod", c.V)
 		}
 		if k := slices.IndexFunc(p.CIDRs.Values()[:i], c.V.Overlaps); k >= 0 {

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
@@ -98,6 +99,29 @@ func (k *Kernel) Fingerprint(plans []*plan.Node) (string, error) {
 		sum.Write([]byte(t.String()))
 	}
 	return fmt.Sprintf("%x-%s", sum.Sum(nil)[:16], stamp), nil
+}
+
+// Covered returns a subnet of the node's own that one of the network's blocks overlaps, and its link.
+func (k *Kernel) Covered(network *plan.Network) (subnet netip.Prefix, link string, err error) {
+	addresses, err := k.route.Addresses(nil)
+	if err != nil {
+		return subnet, "", err
+	}
+	for _, a := range addresses {
+		subnet = prefixOf(a.IPNet).Masked()
+		stack := network.Stack(cluster.FamilyOf(subnet.Addr()))
+		if stack == nil || stack.EgressOnly || !slices.ContainsFunc(stack.Blocks, func(b plan.Block) bool { return b.Prefix.Overlaps(subnet) }) {
+			continue
+		}
+		holder, err := k.route.LinkByIndex(a.LinkIndex)
+		if err != nil {
+			continue // it went with its pod
+		}
+		if link = holder.Attrs().Name; !isHashed(vethPrefix, link) && !isHashed(bridgePrefix, link) && link != plan.TunnelLink {
+			return subnet, link, nil
+		}
+	}
+	return netip.Prefix{}, "", nil
 }
 
 // DefaultMTU returns the MTU of the link that holds the default route, or 1500.

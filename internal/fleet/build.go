@@ -61,8 +61,8 @@ func New(c *cluster.Cluster, podsPerNode int) (*Fleet, error) {
 		subnets := pool.Subnets.Values()
 		for j, name := range subnets {
 			share := (pool.Count.V + len(subnets) - 1 - j) / len(subnets)
-			if total == 1 && share == 1 {
-				share = 2 // even a lone node meets its replacement
+			if total == 0 || total == 1 && share == 1 {
+				share = 2 // an empty cluster is there to be filled, and even a lone node meets its replacement
 			}
 			if err := b.class(pool, c.Subnet(name), share); err != nil {
 				return nil, err
@@ -107,7 +107,7 @@ func (b *builder) class(pool *cluster.Pool, subnet *cluster.Subnet, share int) e
 		n := &Node{Name: fmt.Sprintf("%s-%d", pool.Name.V, b.named[pool]), Pool: pool, Subnet: subnet, alone: share == 1}
 		short := b.placeNode(n, variant, spans)
 		if short != nil {
-			if variant == 0 || variant < share && pool.Count.Origin == cluster.Written {
+			if variant < share {
 				b.Shortages = append(b.Shortages, short.Problem)
 			}
 			return nil

@@ -109,7 +109,12 @@ func (b *builder) placeServices() {
 	if len(ranges) == 0 {
 		for _, f := range cluster.Families() {
 			spare := f.Ranges(prefixes.Must("10.96.0.0/12", "172.16.0.0/12", "198.18.0.0/15", "fd00:10:96::/48", "fc00::/8"))
-			if r, ok := prefixes.Free(spare, c.OwnRanges(), cluster.Pick(f, 24, 112)); ok {
+			bits := cluster.Pick(f, 24, 112)
+			r, ok := prefixes.Free(spare, c.OwnRanges(), bits)
+			if !ok { // a peer may hold everything, and a Service's address never leaves the node
+				r, ok = prefixes.Free(spare, clusterRanges(c), bits)
+			}
+			if ok {
 				ranges = append(ranges, r)
 			}
 		}

@@ -21,11 +21,7 @@ type kinds struct {
 
 func newKinds(c *cluster.Cluster) kinds {
 	k := kinds{numbers: map[string]int{}, pools: map[*cluster.Pool]string{}}
-	own := subnetRanges(c)
-	for i := range c.Nodes {
-		own = append(own, c.Nodes[i].Pods.CIDRs.Values()...)
-	}
-	inside, numbers := newCutList(own), map[string]int{}
+	inside, numbers := newCutList(clusterRanges(c)), map[string]int{}
 	number := func(ranges []netip.Prefix) int {
 		ranges = slices.DeleteFunc(ranges, func(p netip.Prefix) bool { return len(inside.overlapping([]netip.Prefix{p})) == 0 })
 		key := prefixes.Join(ranges)

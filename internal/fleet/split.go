@@ -85,6 +85,15 @@ func subnetRanges(c *cluster.Cluster) []netip.Prefix {
 	return out
 }
 
+// clusterRanges lists the ranges of the nodes and pods.
+func clusterRanges(c *cluster.Cluster) []netip.Prefix {
+	out := subnetRanges(c)
+	for i := range c.Nodes {
+		out = append(out, c.Nodes[i].Pods.CIDRs.Values()...)
+	}
+	return out
+}
+
 // occupied lists the ranges, besides the subnets, that something other than pods lives in.
 func occupied(c *cluster.Cluster) []netip.Prefix {
 	out := c.Network.ControlPlane.CIDRs.Values()

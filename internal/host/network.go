@@ -36,6 +36,11 @@ func (n *node) resolve(network Network) (*plan.Network, error) {
 			return &have.Network, err
 		}
 	}
+	if subnet, link, err := n.kernel.Covered(&want.Network); err != nil {
+		return nil, err
+	} else if link != "" {
+		return nil, fmt.Errorf("%w: cidrs overlaps %s on %s: give pods a range that the node's networks don't use", ErrUnfit, subnet, link)
+	}
 	if err := n.makeRoom(want); err != nil {
 		return nil, err
 	}

@@ -25,7 +25,9 @@ type lab struct {
 	*fleet.Fleet
 	builder
 	predictions []reach.Answer
-	progress    io.Writer
+	// faulty is set if the check found anything wrong.
+	faulty   bool
+	progress io.Writer
 
 	fabric  *space
 	bridges map[*cluster.Subnet]port
@@ -50,8 +52,9 @@ func build(request Request, dir string, progress io.Writer) (*lab, error) {
 	if err != nil {
 		return nil, err
 	}
+	checked := check.Run(world)
 	l := &lab{
-		builder: builder{dir: dir}, Fleet: world.Fleet, predictions: check.Run(world).Flows, progress: progress,
+		builder: builder{dir: dir}, Fleet: world.Fleet, predictions: checked.Flows, faulty: checked.Has(check.Warning), progress: progress,
 		bridges: map[*cluster.Subnet]port{}, nics: map[*fleet.NIC]port{}, plugs: map[*fleet.NIC]port{}, nodes: map[*fleet.Node]*space{},
 		pods: map[*fleet.Pod]*namespace.Net{}, peers: map[string]*space{},
 	}

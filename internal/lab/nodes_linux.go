@@ -70,7 +70,7 @@ func (l *lab) startNode(n *fleet.Node, dir string, inputs []string) error {
 		"node", "up", "--pool=" + n.Pool.Name.V, "--cni-bin-dir", binDir, "--cni-conf-dir", confDir,
 		"--state-dir", filepath.Join(dir, "state"), "--run-dir", filepath.Join(dir, "run"),
 	}, inputs...)
-	if playsAnother(n) {
+	if playsAnother(n) || l.faulty { // or node up would refuse what the lab is to show
 		args = append(args, "--stand-in")
 	}
 	cmd := exec.CommandContext(ctx, filepath.Join(binDir, "plumbline"), args...)

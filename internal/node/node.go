@@ -42,7 +42,7 @@ type Request struct {
 	MarkMask uint32
 	// DryRun stops at the plan.
 	DryRun bool
-	// StandIn lets our dataplane play the one that the description names.
+	// StandIn lets our dataplane play the one that the description names, even with settings that cannot work.
 	StandIn bool
 }
 

@@ -80,7 +80,12 @@ func (s *survey) plan(ctx context.Context) (*plan.Node, error) {
 	if facts.Blocks, err = s.blocks(ctx); err != nil {
 		return nil, err
 	}
-	return plan.For(s.cluster, facts)
+	want, err := plan.For(s.cluster, facts)
+	if err != nil {
+		return nil, err
+	}
+	s.noteUnrouted(want)
+	return want, s.fit(facts, want)
 }
 
 func (s *survey) hints() discover.Hints {
@@ -165,20 +170,26 @@ func (s *survey) blocks(ctx context.Context) ([]netip.Prefix, error) {
 			"give it with --pod-cidr, or list the nodes and their podCIDRs with --members; " +
 			"for the same range on every node, set pods.addresses to node-local")
 	default:
-		return s.loneBlocks(), nil
+		return s.loneBlocks()
 	}
 }
 
 // loneBlocks serves a description that knows of no other node.
-func (s *survey) loneBlocks() []netip.Prefix {
+func (s *survey) loneBlocks() ([]netip.Prefix, error) {
 	pods := &s.pool.Pods
 	var blocks []netip.Prefix
 	for _, f := range pods.Families.Values() {
-		if first, ok := prefixes.Free(f.Ranges(pods.CIDRs.Values()), s.cluster.Services.CIDRs.Values(), pods.BlockSize.Of(f).V); ok {
-			blocks = append(blocks, first)
+		size := pods.BlockSize.Of(f).V
+		first, ok := prefixes.Free(f.Ranges(pods.CIDRs.Values()), s.cluster.Services.CIDRs.Values(), size)
+		if !ok {
+			return nil, cluster.Problem{
+				Pos: pods.CIDRs.Pos, Message: fmt.Sprintf("pods.cidrs has no room for a node's block, a /%d", size),
+				Remedy: fmt.Sprintf("widen it, or raise pods.blockSize.%s", f),
+			}
 		}
+		blocks = append(blocks, first)
 	}
 	s.out.note("this is a lone node, on the first block (%s); in a cluster, give each node its own with --members or --pod-cidr",
 		prefixes.Join(blocks))
-	return blocks
+	return blocks, nil
 }

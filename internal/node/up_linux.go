@@ -35,12 +35,6 @@ func up(ctx context.Context, r Request, out *Outcome) error {
 		out.note("the dataplane is %s, so this node's networking is left to it", s.pool.Pods.Dataplane.V)
 		return nil
 	}
-	if tunnel := s.pool.Pods.Tunnel; !r.StandIn && !s.pool.Pods.AppliedAsIs() {
-		return cluster.Problem{
-			Pos: tunnel.Pos, Message: fmt.Sprintf("Plumbline builds only vxlan tunnels, not %s", tunnel.V),
-			Remedy: "use tunnel: vxlan, or name the dataplane that builds this one",
-		}
-	}
 	want, err := s.plan(ctx)
 	if err != nil {
 		return err

@@ -73,6 +73,9 @@ func (k *walk) throughInternetGateway(s *cluster.Subnet) bool {
 			return k.stop(at, NoPublicAddress, n.Pool.HasPublicIP(n.Subnet).Pos,
 				"the nodes of pool %q have no public IP, and subnet %q has no NAT gateway", n.Pool.Name.V, s.Name.V)
 		}
+		if !k.Cluster.Network.Provider.V.IsCloud() {
+			return k.stopSource(at, NoPublicAddress, egress.Pos, "subnet %q has no NAT, so the internet cannot answer a private address", s.Name.V)
+		}
 		return k.stopSource(at, NoPublicAddress, egress.Pos, "the internet gateway of subnet %q serves only a node's primary address", s.Name.V)
 	}
 	k.step(at, egress.Pos, "passed untranslated")

@@ -129,7 +129,9 @@ func (k *walk) start() bool {
 		return k.stop(at, DataplaneUnknown, n.Pool.Pods.Addresses.Pos, "nothing says how the dataplane addresses pods")
 	case fleet.NoAddress:
 		pos := k.Cluster.Network.Pos
-		if to.Node != nil {
+		if to.Kind == cluster.NodeParty {
+			pos = to.Node.Subnet.CIDRs.Pos
+		} else if to.Node != nil {
 			pos = to.Node.Pool.Pods.Families.Pos
 		} else if to.Kind == cluster.PeerParty {
 			pos = k.Peer(to.Name).CIDRs.Pos

@@ -253,3 +253,22 @@ func TestNodeDownLeavesAnOperatorsFile(t *testing.T) {
 		t.Errorf("%v: %+v", err, result)
 	}
 }
+
+func TestNodeRefusesWhatDoesNotFitItsLinks(t *testing.T) {
+	home := newSite(t, 1).machines[0]
+	home.wantUntouched(func() {
+		home.refused(home.up("pods: {cidrs: 10.0.0.0/16}", "--pod-cidr", "10.0.1.0/24"), "10.0.1.0/24 overlaps 10.0.1.0/24 on eth0")
+		home.refused(home.up("pods: {cidrs: 10.244.0.0/16, mtu: 1500}"), "the tunnel carries 1450")
+		home.refused(home.up("pods: {cidrs: 10.244.0.0/16, tunnel: geneve}"), "only vxlan")
+		home.refused(home.up("pods: {cidrs: 10.244.0.0/26}"), "no room for a node's block")
+		home.refused(home.up("network: {mtu: 1300}\npods: {cidrs: \"fd00:244::/56\"}", "--stand-in"), "IPv6 needs an MTU of 1280, and pods would have 1230")
+	})
+}
+
+func TestNodeTellsOfMembersThatItCannotRoute(t *testing.T) {
+	s := newSite(t, 1, 2)
+	result := s.machines[0].up(siteSpec("routing: direct"), s.members(s.machines...), "--dry-run")
+	if result.Code != 0 || !strings.Contains(result.Stderr, "no route to the pods of 1 of the members") {
+		t.Errorf("got %+v", result)
+	}
+}

@@ -48,6 +48,8 @@ func TestPluginRefusesBadInputUntouched(t *testing.T) {
 	r.refuses(r.network(rigDualStack+`, "mtu": "big"`), r.pod(), types.ErrDecodingFailure, "a whole number")
 	r.refuses(r.network(`"cidrs": "10.88.0.1/24"`), r.pod(), types.ErrInvalidNetworkConfig, "10.88.0.0/24")
 	r.refuses(r.network(`"managed": true`), r.pod(), types.ErrTryAgainLater, "plumbline node up")
+	r.node.Address("lo", "10.77.0.10/24")
+	r.refuses(r.network(`"cidrs": "10.77.0.0/16"`), r.pod(), types.ErrInvalidNetworkConfig, "overlaps 10.77.0.0/24 on lo")
 	before := r.state()
 	for _, netns := range []string{r.node.Path(), r.dir, r.dir + "/missing"} {
 		r.wantError(r.call("ADD", "pod", netns, rigDualStack), types.ErrInvalidNetNS, netns)
