@@ -80,7 +80,7 @@ func (l *ledger) judge(e *expectation, a reach.Answer) {
 		case e.Verdict != cluster.Delivered && e.Verdict != whole.Verdict:
 			id, pos = UnexpectedVerdict, e.pos
 			if t.Verdict == cluster.Delivered {
-				verb, t.Reason = "can reach", "it is "+t.Fate.String()
+				verb, t.Reason = "can reach", "it is "+t.String()
 			}
 			t.Reason = fmt.Sprintf("the flow is declared %s, but %s", e.Verdict, t.Reason)
 		case e.SeenAs != "" && e.SeenAs != t.SeenAs && e.SeenAs != whole.SeenAs:

@@ -129,11 +129,12 @@ func (k *walk) start() bool {
 		return k.stop(at, DataplaneUnknown, n.Pool.Pods.Addresses.Pos, "nothing says how the dataplane addresses pods")
 	case fleet.NoAddress:
 		pos := k.Cluster.Network.Pos
-		if to.Kind == cluster.NodeParty {
+		switch {
+		case to.Kind == cluster.NodeParty:
 			pos = to.Node.Subnet.CIDRs.Pos
-		} else if to.Node != nil {
+		case to.Node != nil:
 			pos = to.Node.Pool.Pods.Families.Pos
-		} else if to.Kind == cluster.PeerParty {
+		case to.Kind == cluster.PeerParty:
 			pos = k.Peer(to.Name).CIDRs.Pos
 		}
 		return k.stop(at, NoAddress, pos, "the destination has no address in this family")

@@ -73,7 +73,7 @@ func TestEveryPodOfAFullNodeIsProbed(t *testing.T) {
 	if got := result.Flows[0].Observed.Connections; got != 15*15 {
 		t.Errorf("%s took %d connections, want one from each pod to each", result.Flows[0].Flow, got)
 	}
-	if r := plumbline(t, "", "lab", spec, "--pods-per-node", "16"); r.code != 2 || !strings.Contains(r.stderr, "addresses for 15 pods, not 16") {
+	if r := plumbline(t, "lab", spec, "--pods-per-node", "16"); r.code != 2 || !strings.Contains(r.stderr, "addresses for 15 pods, not 16") {
 		t.Errorf("one pod too many gives exit %d: %s", r.code, r.stderr)
 	}
 }
@@ -84,7 +84,7 @@ func TestUnknownFlowsAreSkippedNotAgreed(t *testing.T) {
 	var skipped []string
 	for _, o := range result.Flows {
 		if o.Skipped != "" && o.Observed == nil {
-			skipped = append(skipped, o.Flow.String())
+			skipped = append(skipped, o.String())
 		}
 	}
 	if diff := cmp.Diff([]string{"pod -> internet (ipv4)", "node -> internet (ipv4)"}, skipped); diff != "" || result.StandIn {
@@ -173,7 +173,10 @@ func TestNothingOutlastsAKilledLab(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		for lines := bufio.NewScanner(progress); lines.Scan() && !strings.Contains(lines.Text(), "running node up"); {
+		for lines := bufio.NewScanner(progress); lines.Scan(); {
+			if strings.Contains(lines.Text(), "running node up") {
+				break
+			}
 		}
 		if running := traces(t, tmp); len(running) < 2 {
 			t.Fatalf("a running lab shows only as %v", running)
@@ -206,7 +209,7 @@ func TestForbiddenNamespacesGetARemedy(t *testing.T) {
 
 func TestTheInnerCommandRefusesToRunByItself(t *testing.T) {
 	t.Parallel()
-	if r := plumbline(t, "", lab.InsideCommand); r.code != 2 || !strings.Contains(r.stderr, "use plumbline lab") {
+	if r := plumbline(t, lab.InsideCommand); r.code != 2 || !strings.Contains(r.stderr, "use plumbline lab") {
 		t.Errorf("exit %d: %s", r.code, r.stderr)
 	}
 }

@@ -31,9 +31,9 @@ type run struct {
 	stdout, stderr string
 }
 
-func plumbline(t *testing.T, stdin string, args ...string) run {
+func plumbline(t *testing.T, args ...string) run {
 	t.Helper()
-	return finish(t, exec.CommandContext(t.Context(), sandbox.Plumbline(t), args...), stdin)
+	return finish(t, exec.CommandContext(t.Context(), sandbox.Plumbline(t), args...), "")
 }
 
 func finish(t *testing.T, cmd *exec.Cmd, stdin string) run {
@@ -65,7 +65,7 @@ func write(t *testing.T, name, text string) string {
 // mustAgree runs a lab, and fails the test for each connection that does not do as predicted.
 func mustAgree(t *testing.T, args ...string) lab.Result {
 	t.Helper()
-	r := plumbline(t, "", append([]string{"lab", "-o", "json"}, args...)...)
+	r := plumbline(t, append([]string{"lab", "-o", "json"}, args...)...)
 	var result lab.Result
 	r.decode(t, &result)
 	for _, flow := range result.Flows {
@@ -83,8 +83,8 @@ func mustAgree(t *testing.T, args ...string) lab.Result {
 func observed(t *testing.T, result lab.Result, flow string) string {
 	t.Helper()
 	for _, o := range result.Flows {
-		if o.Flow.String() == flow && o.Observed != nil {
-			return o.Observed.Fate.String()
+		if o.String() == flow && o.Observed != nil {
+			return o.Observed.String()
 		}
 	}
 	t.Fatalf("the lab did not run %s", flow)

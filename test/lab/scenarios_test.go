@@ -66,7 +66,7 @@ func runScenario(t *testing.T, path string) {
 }
 
 func wantCheck(t *testing.T, path, code string, severities []string) {
-	r := plumbline(t, "", "check", path, "-o", "json")
+	r := plumbline(t, "check", path, "-o", "json")
 	var result check.Result
 	r.decode(t, &result)
 	if fmt.Sprint(r.code) != code || result.Has(check.Error) != (r.code == 1) {
@@ -86,7 +86,7 @@ func wantExplain(t *testing.T, path string, words []string) wantedFlow {
 		args, rest = append(args, "--family", rest[0]), rest[1:]
 	}
 	var answer reach.Answer
-	plumbline(t, "", args...).decode(t, &answer)
+	plumbline(t, args...).decode(t, &answer)
 	w.family, w.fate = string(answer.Family), strings.Join(rest, " as ")
 	if !strings.HasPrefix(answer.Fate.String(), w.fate) {
 		t.Errorf("explain says %s is %s (%s), want %s", answer.Flow, answer.Fate, answer.Reason, w.fate)
