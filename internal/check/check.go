@@ -75,6 +75,9 @@ func Run(w *reach.World) *Result {
 	s.overlaps(erring, closed)
 	s.unusable(flows, closed)
 	s.noEffect()
+	for _, r := range w.Cluster.Remarks {
+		s.report(ID(r.Kind), Warning, r.Pos, "%s", r.Message)
+	}
 
 	result.Findings = append([]Finding{}, s.found...)
 	ignore(result.Findings, w.Cluster.Ignore)

@@ -43,6 +43,7 @@ func Chapters() []Chapter {
 		{"Capacity", capacityKinds()},
 		{"Settings", settingKinds()},
 		{"Settings that stop Cilium's agent", ciliumKinds()},
+		{"Faults in other tools' files", remarkKinds()},
 	}
 }
 

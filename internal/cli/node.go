@@ -27,6 +27,7 @@ func nodeCommand(a *app) *cobra.Command {
 		},
 	}
 	cmd.AddCommand(nodeUpCommand(a), nodeDownCommand(a))
+	cmd.AddCommand(append(installCommands(a), discoverCommands(a)...)...)
 	return cmd
 }
 

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -46,7 +47,7 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 		return fmt.Errorf("%w\n\tsee %s --help", err, cmd.CommandPath())
 	})
 	root.AddCommand(checkCommand(a), explainCommand(a), findingsCommand(a), nodeCommand(a))
-	root.AddCommand(labCommands(a)...)
+	root.AddCommand(slices.Concat(labCommands(a), convertCommands(a), agentCommands(a), eksCommands(a), masqCommands(a))...)
 	root.SetArgs(args)
 	root.SetIn(stdin)
 	root.SetOut(stdout)

@@ -23,6 +23,7 @@ type Description struct {
 	Ignore       []Ignore            `spec:"ignore"`
 	// Assumptions are what a reader had to take for granted, as sentences for a report.
 	Assumptions []string
+	Remarks     []Remark
 }
 
 // A Network is the VPC or site in which the nodes stand.
@@ -143,9 +144,19 @@ type Pods struct {
 	IPv4Egress    Value[bool]          `spec:"ipv4Egress"`
 	Masquerade    Masquerade           `spec:"masquerade"`
 	Alongside     List[Companion]      `spec:"alongside"`
+	Chain         List[Plugin]         `spec:"chain"`
+	Template      Value[Template]      `spec:"template"`
+	JobHairpin    Value[bool]          `spec:"jobHairpin"`
+	OpenFirewall  Value[bool]          `spec:"openFirewall"`
 	// Options are the dataplane's own keys. Any scalar is kept as its text.
 	Options map[string]Value[string] `spec:"options"`
 }
+
+// A Plugin is one entry of a CNI configuration list, as a JSON object.
+type Plugin string
+
+// A Template is a CNI configuration list with gaps for a node's values, or the path of a file that holds one.
+type Template string
 
 // Masquerade says which destinations see the node's address instead of the pod's.
 type Masquerade struct {

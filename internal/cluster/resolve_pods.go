@@ -79,6 +79,8 @@ func (r *resolver) pods(pool *Pool) {
 	p.Hairpin.orDefault(!profile.noHairpin, at)
 	p.NetworkPolicy.orDefault(false, at)
 	p.IPv4Egress.orDefault(profile.ipv4Egress, at)
+	p.JobHairpin.orDefault(false, at)
+	p.OpenFirewall.orDefault(true, at)
 }
 
 // podRanges lists the ranges that pods share across nodes, each once.

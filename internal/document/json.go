@@ -60,7 +60,8 @@ func (p *jsonParser) value(depth int) (*Node, error) {
 	delimiter, nested := token.(json.Delim)
 	switch {
 	case !nested:
-		return &Node{Kind: Scalar, Pos: pos, Text: fmt.Sprint(token)}, nil
+		_, quoted := token.(string)
+		return &Node{Kind: Scalar, Pos: pos, Text: fmt.Sprint(token), Literal: !quoted}, nil
 	case depth > MaxDepth:
 		return nil, tooDeep(pos)
 	case delimiter == '[':

@@ -31,6 +31,8 @@ type Node struct {
 	Text   string  // of a scalar
 	Items  []*Node // of a list
 	Fields []Field // of a mapping, each key once
+	// Literal marks a scalar that was written as a number or a boolean.
+	Literal bool
 }
 
 // A Field is a mapping's entry.

@@ -78,7 +78,8 @@ func (p *yamlParser) value(y *yaml.Node, depth int) (*Node, *cluster.Problem) {
 	case y.Kind == yaml.ScalarNode && y.ShortTag() == "!!null":
 		return &Node{Pos: p.pos(y)}, nil
 	case y.Kind == yaml.ScalarNode:
-		return &Node{Kind: Scalar, Pos: p.pos(y), Text: y.Value}, nil
+		tag := y.ShortTag()
+		return &Node{Kind: Scalar, Pos: p.pos(y), Text: y.Value, Literal: tag == "!!bool" || tag == "!!int" || tag == "!!float"}, nil
 	case depth > MaxDepth:
 		return nil, new(tooDeep(p.pos(y)))
 	case y.Kind == yaml.SequenceNode:

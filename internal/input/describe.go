@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
+	"github.com/plumbline-cni/plumbline/internal/convert"
 	"github.com/plumbline-cni/plumbline/internal/convert/kops"
 	"github.com/plumbline-cni/plumbline/internal/document"
 	"github.com/plumbline-cni/plumbline/internal/spec"
@@ -56,6 +57,7 @@ func report(problems cluster.Problems) error {
 // A reading is the files' documents as far as they could be read.
 type reading struct {
 	parts    []cluster.Description
+	claims   []claim
 	problems cluster.Problems
 	// namesLost is set if a problem may hide something that is referred to by name.
 	namesLost bool
@@ -75,6 +77,9 @@ func describe(files []File) reading {
 		r.lose(cluster.Problem{Message: "no file is given", Remedy: formats})
 	}
 	for _, f := range files {
+		if r.offer(convert.Source{File: f.Name, Data: f.Data}) {
+			continue
+		}
 		roots, problems := document.Parse(f.Name, f.Data)
 		r.lose(problems...)
 		documents := unwrap(roots)
@@ -89,6 +94,7 @@ func describe(files []File) reading {
 				if kops.IsCluster(root) {
 					manifestAt = len(r.parts)
 				}
+			case r.offer(convert.Source{File: f.Name, Root: root}):
 			case spec.Recognize(root):
 				s := spec.Read(root)
 				r.parts, r.problems = append(r.parts, s.Description), append(r.problems, s.Problems...)
@@ -98,12 +104,14 @@ func describe(files []File) reading {
 			}
 		}
 	}
+	fallbacks := r.readClaims()
 	// A Cluster that seems to be missing may stand in a file that could not be parsed.
 	if len(manifest) > 0 && (!unparsed || slices.ContainsFunc(manifest, kops.IsCluster)) {
 		d, problems := kops.Read(manifest)
 		r.parts = slices.Insert(r.parts, manifestAt, d)
 		r.lose(problems...)
 	}
+	r.parts = append(fallbacks, r.parts...)
 	return r
 }
 

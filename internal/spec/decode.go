@@ -183,6 +183,15 @@ func scalar(dst any, n *document.Node, at place) (err error) {
 		*dst, err = n.Prefix()
 	case *netip.Addr:
 		*dst, err = n.Addr()
+	case *cluster.Plugin:
+		if n.Kind != document.Mapping || n.TextOf("type") == "" {
+			return n.Mismatch(`a plugin's configuration with its "type", such as {type: bandwidth}`)
+		}
+		*dst = cluster.Plugin(n.JSON())
+	case *cluster.Template:
+		var text string
+		text, err = n.Verbatim()
+		*dst = cluster.Template(text)
 	case *string:
 		// A reason is the spec's only prose, and may span lines.
 		if strings.HasSuffix(at.path, ".reason") {

@@ -182,7 +182,7 @@ func TestEveryKeyIsReadAndDocumented(t *testing.T) {
 				value = items.Type.Elem()
 			}
 			switch v := reflect.New(value).Elem().FieldByName("V").Addr().Interface(); v.(type) {
-			case *bool, *int, *string, encoding.TextUnmarshaler:
+			case *bool, *int, *string, *cluster.Plugin, *cluster.Template, encoding.TextUnmarshaler:
 			default:
 				t.Errorf("%s is a %T, which cannot be read", join(s.path, f.key), v)
 			}

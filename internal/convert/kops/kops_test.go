@@ -18,7 +18,7 @@ import (
 	"github.com/plumbline-cni/plumbline/internal/document"
 )
 
-func convert(t *testing.T, text string) (cluster.Description, cluster.Problems) {
+func converted(t *testing.T, text string) (cluster.Description, cluster.Problems) {
 	t.Helper()
 	documents, problems := document.Parse("f", []byte(text))
 	if problems != nil {
@@ -30,7 +30,7 @@ func convert(t *testing.T, text string) (cluster.Description, cluster.Problems) 
 // valid converts a manifest that must also resolve.
 func valid(t *testing.T, text string) cluster.Description {
 	t.Helper()
-	d, problems := convert(t, text)
+	d, problems := converted(t, text)
 	if problems != nil {
 		t.Fatal(problems)
 	}
@@ -277,7 +277,7 @@ func TestProblems(t *testing.T) {
 		{manifestWith(keys{"subnets": "[{name: a, type: Private, egress: x}]"}), `f:7:46: spec.subnets[0].egress: expected External, or an ID that starts with nat-, eipalloc-, i- or tgw-, found "x"`},
 		{manifestWith(keys{"group": "maxSize: many"}), `f:12:17: spec.maxSize: expected a whole number, found "many"`},
 	} {
-		_, problems := convert(t, tc.text)
+		_, problems := converted(t, tc.text)
 		var got []string
 		for _, p := range problems {
 			got = append(got, p.Pos.String()+": "+p.Message)

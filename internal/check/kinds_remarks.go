@@ -1,0 +1,28 @@
+package check
+
+import "github.com/plumbline-cni/plumbline/internal/cluster"
+
+func remarkKinds() []Kind {
+	return []Kind{
+		{
+			ID(cluster.KeyIgnored), never, "The file's own tool drops a key without a word.",
+			"The key is misspelt, or belongs to another version of the format. Plumbline drops it too, so the flows are those that you will get.",
+			"use the spelling that the message names",
+		},
+		{
+			ID(cluster.ConfigUnread), never, "Nothing will read a configuration.",
+			"For example, an ip-masq-agent ConfigMap in a GKE cluster that runs no agent. The flows are predicted without it.",
+			"run the agent that reads it, or remove it",
+		},
+		{
+			ID(cluster.ConfigUndeliverable), never, "A configuration has to pass through an API server that is private.",
+			"Terraform can create it only from inside the network, or from one that is routed to the control plane.",
+			"apply from inside the network, or put the settings in the nodes' user data",
+		},
+		{
+			ID(cluster.NodeWontJoin), never, "A node's user data lacks a value without which its bootstrap stops.",
+			"A managed node group may add the value. Where nothing does, the node never joins.",
+			"give the value that the message names",
+		},
+	}
+}

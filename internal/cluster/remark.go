@@ -1,0 +1,20 @@
+package cluster
+
+// A Remark is a fault that only a foreign file's reader can see, such as a key
+// that the file's own tool drops. The checker reports it as a warning.
+type Remark struct {
+	Kind    RemarkKind
+	Pos     Pos
+	Message string
+}
+
+// A RemarkKind is the id of the finding that reports a [Remark], so it never changes.
+type RemarkKind string
+
+// The kinds of remark.
+const (
+	KeyIgnored          RemarkKind = "key-ignored"
+	ConfigUnread        RemarkKind = "config-unread"
+	ConfigUndeliverable RemarkKind = "config-undeliverable"
+	NodeWontJoin        RemarkKind = "node-wont-join"
+)

@@ -1,0 +1,36 @@
+package field
+
+import "github.com/plumbline-cni/plumbline/internal/cluster"
+
+// OrDefault returns v if it is set, and else the tool's own default, at pos.
+func OrDefault[T any](v cluster.Value[T], def T, pos cluster.Pos) cluster.Value[T] {
+	if v.IsSet() {
+		return v
+	}
+	return cluster.DefaultAt(def, pos)
+}
+
+// Following returns v as a consequence of another value, with that one's source.
+func Following[T any](cause cluster.Source, v T) cluster.Value[T] {
+	return cluster.Value[T]{V: v, Source: cause}
+}
+
+// Unknown is a value that what stands at pos does not tell.
+func Unknown[T any](pos cluster.Pos) cluster.Value[T] {
+	return cluster.Value[T]{Source: cluster.UnknownAt(pos)}
+}
+
+// ListOf lists the values that are set. With none, the list is unset.
+func ListOf[T any](values ...cluster.Value[T]) cluster.List[T] {
+	var list cluster.List[T]
+	for _, v := range values {
+		if !v.IsSet() {
+			continue
+		}
+		if !list.IsSet() {
+			list.Source = v.Source
+		}
+		list.Items = append(list.Items, v)
+	}
+	return list
+}

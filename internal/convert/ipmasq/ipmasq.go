@@ -1,0 +1,10 @@
+// Package ipmasq converts ip-masq-agent files.
+package ipmasq
+
+import "github.com/plumbline-cni/plumbline/internal/convert"
+
+// Formats lists what the package reads.
+func Formats() []convert.Format { return nil }
+
+// Targets lists what the package renders.
+func Targets() []convert.Target { return nil }

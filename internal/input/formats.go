@@ -1,0 +1,54 @@
+package input
+
+import (
+	"slices"
+
+	"github.com/plumbline-cni/plumbline/internal/cluster"
+	"github.com/plumbline-cni/plumbline/internal/convert"
+	"github.com/plumbline-cni/plumbline/internal/convert/awsnode"
+	"github.com/plumbline-cni/plumbline/internal/convert/cilium"
+	"github.com/plumbline-cni/plumbline/internal/convert/conflist"
+	"github.com/plumbline-cni/plumbline/internal/convert/eks"
+	"github.com/plumbline-cni/plumbline/internal/convert/ipmasq"
+	"github.com/plumbline-cni/plumbline/internal/convert/nomad"
+	"github.com/plumbline-cni/plumbline/internal/convert/terraform"
+)
+
+// foreign lists the formats besides the spec and kOps, in the order in which they are asked.
+func foreign() []convert.Format {
+	return slices.Concat(terraform.Formats(), eks.Formats(), cilium.Formats(), awsnode.Formats(), ipmasq.Formats(), nomad.Formats(), conflist.Formats())
+}
+
+// A claim is the sources that one call of a format's Read gets.
+type claim struct {
+	format  int
+	sources []convert.Source
+	part    int
+}
+
+// offer gives the source to the first format that claims it, and reports whether one did.
+func (r *reading) offer(s convert.Source) bool {
+	for i, f := range foreign() {
+		if s.Root == nil && (f.IsFile == nil || !f.IsFile(s.Data)) || s.Root != nil && (f.IsDocument == nil || !f.IsDocument(s.Root)) {
+			continue
+		}
+		if at := slices.IndexFunc(r.claims, func(c claim) bool { return c.format == i }); f.Together && at >= 0 {
+			r.claims[at].sources = append(r.claims[at].sources, s)
+		} else {
+			r.claims = append(r.claims, claim{i, []convert.Source{s}, len(r.parts)})
+			r.parts = append(r.parts, cluster.Description{})
+		}
+		return true
+	}
+	return false
+}
+
+// readClaims fills the claims' parts, and returns what lies beneath all parts.
+func (r *reading) readClaims() (fallbacks []cluster.Description) {
+	for _, c := range r.claims {
+		read := foreign()[c.format].Read(c.sources)
+		r.parts[c.part], fallbacks = read.Description, append(fallbacks, read.Fallback)
+		r.lose(read.Problems...)
+	}
+	return fallbacks
+}
