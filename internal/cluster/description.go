@@ -70,7 +70,7 @@ type Subnet struct {
 	DNS64      Value[bool]        `spec:"dns64"`
 	NAT64      Value[bool]        `spec:"nat64"`
 	// Unnumbered lists the families in which the subnet has a range that its file does not give.
-	Unnumbered List[Family]
+	Unnumbered List[Family] `spec:"unnumbered"`
 }
 
 // WayOut returns the subnet's default route in the family.
@@ -131,15 +131,15 @@ type Interface struct {
 type Pods struct {
 	Pos           Pos
 	Dataplane     Value[Dataplane]     `spec:"dataplane"`
-	Addresses     Value[AddressSource] `spec:"addresses"`
-	CIDRs         List[netip.Prefix]   `spec:"cidrs"`
+	Addresses     Value[AddressSource] `spec:"addresses,unknown"`
+	CIDRs         List[netip.Prefix]   `spec:"cidrs,unknown"`
 	Families      List[Family]         `spec:"families"`
 	BlockSize     PerFamily[int]       `spec:"blockSize"`
-	Routing       PerFamily[Routing]   `spec:"routing,both"`
+	Routing       PerFamily[Routing]   `spec:"routing,both,unknown"`
 	Tunnel        Value[Tunnel]        `spec:"tunnel"`
 	Link          Value[Link]          `spec:"link"`
 	MTU           Value[int]           `spec:"mtu"`
-	Hairpin       Value[bool]          `spec:"hairpin"`
+	Hairpin       Value[bool]          `spec:"hairpin,unknown"`
 	NetworkPolicy Value[bool]          `spec:"networkPolicy"`
 	IPv4Egress    Value[bool]          `spec:"ipv4Egress"`
 	Masquerade    Masquerade           `spec:"masquerade"`
@@ -163,8 +163,8 @@ type Masquerade struct {
 	Pos Pos
 	// All is the short form: true for the profile's defaults, false for both families off.
 	All       Value[bool]        `spec:"-,lone"`
-	IPv4      Value[bool]        `spec:"ipv4"`
-	IPv6      Value[bool]        `spec:"ipv6"`
+	IPv4      Value[bool]        `spec:"ipv4,unknown"`
+	IPv6      Value[bool]        `spec:"ipv6,unknown"`
 	Except    List[netip.Prefix] `spec:"except"`
 	Always    List[netip.Prefix] `spec:"always"`
 	LinkLocal Value[bool]        `spec:"linkLocal"`

@@ -14,23 +14,29 @@ type resolver struct {
 	problems Problems
 	// native holds, per pool, the ranges that options declare routable.
 	native [][]Value[netip.Prefix]
+	// standIns are the ranges of pods whose own are unknown.
+	standIns []netip.Prefix
 }
 
-// Resolve fills in every default and checks that the description holds
-// together. Its error is a [Problems]. The description stays as it is.
-func Resolve(d Description) (*Cluster, error) {
-	r := resolver{Cluster: &Cluster{Description: Merge(d)}}
+// newResolver resolves the pods. They come first, as their ranges and families decide those of the stand-ins.
+func newResolver(d Description) *resolver {
+	r := &resolver{Cluster: &Cluster{Description: Merge(d)}}
 	r.Orchestrator.orDefault(Kubernetes, r.Pos)
 	r.Network.Pos = r.Network.Pos.Or(r.Pos)
 	r.Services.Pos = r.Services.Pos.Or(r.Pos)
 	if len(r.Nodes) == 0 {
 		r.Nodes = []Pool{{Pos: r.Pos}}
 	}
-
-	// Pods come first: their ranges and families decide those of the stand-ins.
 	for i := range r.Nodes {
 		r.pods(&r.Nodes[i])
 	}
+	return r
+}
+
+// Resolve fills in every default and checks that the description holds
+// together. Its error is a [Problems]. The description stays as it is.
+func Resolve(d Description) (*Cluster, error) {
+	r := newResolver(d)
 	for i := range r.Nodes {
 		// Addresses that only one cloud has name that cloud.
 		if addresses := r.Nodes[i].Pods.Addresses; addresses.V.Cloud() != "" {

@@ -55,16 +55,22 @@ func (r *resolver) pods(pool *Pool) {
 	p.Addresses.orDefault(profile.addresses, at)
 	// Ranges that are a foreign file's default, or are meant for the other pools, are not these pods'.
 	ownChoice := own.Addresses.IsSet() || own.Dataplane.IsSet()
-	if p.Addresses.V == AWSENI && (p.CIDRs.Origin == Default || ownChoice && !own.CIDRs.IsSet()) {
+	if p.Addresses.V == AWSENI && (p.CIDRs.Origin == Default || p.CIDRs.Unknown || ownChoice && !own.CIDRs.IsSet()) {
 		p.CIDRs = List[netip.Prefix]{}
 	}
 	if p.Addresses.V.Cloud() == "" && p.Addresses.Known() && (r.Orchestrator.V == Nomad || profile.addresses == NodeLocal) {
+		if p.CIDRs.Unknown && p.CIDRs.Origin == Default { // no file speaks of them
+			p.CIDRs = List[netip.Prefix]{}
+		}
 		p.CIDRs.orDefault(p.Pos, netip.MustParsePrefix("172.26.64.0/20"))
 	}
 	for _, ranges := range []List[netip.Prefix]{p.CIDRs, r.Services.CIDRs} {
 		if len(ranges.Items) > 0 {
 			p.Families.orDefault(ranges.Pos, FamiliesOf(ranges.Values())...)
 		}
+	}
+	if p.CIDRs.Unknown && p.Addresses.Known() {
+		r.numberPods(p)
 	}
 	for _, f := range Families() {
 		p.BlockSize.Of(f).orDefault(Pick(f, profile.blockSize4, 64), at)
@@ -81,6 +87,33 @@ func (r *resolver) pods(pool *Pool) {
 	p.IPv4Egress.orDefault(profile.ipv4Egress, at)
 	p.JobHairpin.orDefault(false, at)
 	p.OpenFirewall.orDefault(true, at)
+}
+
+// numberPods gives pods stand-in ranges, the same in every pool that lacks its own.
+func (r *resolver) numberPods(p *Pods) {
+	src := Source{Pos: p.CIDRs.Pos, Origin: Assumed}
+	if !p.Families.IsSet() {
+		p.Families.orDefault(src.Pos, IPv4)
+		r.assume("Nothing gives the pods' families; they are taken to be IPv4 alone.")
+	}
+	p.CIDRs = List[netip.Prefix]{Source: src}
+	for _, f := range p.Families.Values() {
+		if !f.Range(r.standIns).IsValid() {
+			if free, ok := prefixes.Free(f.Ranges(spareRanges()), append(r.OwnRanges(), r.Pods.CIDRs.Values()...), Pick(f, 16, 48)); ok {
+				r.standIns = append(r.standIns, free)
+				r.assume("Nothing gives the pods' %s range; %s stands in for it.", f.Title(), free)
+			}
+		}
+		if standIn := f.Range(r.standIns); standIn.IsValid() {
+			p.CIDRs.Items = append(p.CIDRs.Items, Value[netip.Prefix]{standIn, src})
+		}
+	}
+}
+
+// HasCloudAddresses reports whether any pods of the description take addresses that only one cloud has.
+func HasCloudAddresses(d Description) bool {
+	r := newResolver(d)
+	return slices.ContainsFunc(r.Nodes, func(p Pool) bool { return p.Pods.Addresses.V.Cloud() != "" })
 }
 
 // podRanges lists the ranges that pods share across nodes, each once.

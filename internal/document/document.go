@@ -12,7 +12,7 @@ import (
 
 // The limits on one file.
 const (
-	// MaxBytes is the largest file that is read.
+	// MaxBytes is the largest file that is parsed.
 	MaxBytes = 16 << 20
 	// MaxDepth is how deep lists and mappings may nest.
 	MaxDepth = 64
@@ -28,7 +28,7 @@ const (
 // returned, so that the caller can report its own problems along with it.
 func Parse(name string, data []byte) ([]*Node, cluster.Problems) {
 	if len(data) > MaxBytes {
-		return nil, TooLarge(name)
+		return nil, TooLarge(name, MaxBytes)
 	}
 	text, problems := decodeText(name, data)
 	if problems != nil {
@@ -58,11 +58,11 @@ func countEntries(text string) int {
 	return count
 }
 
-// TooLarge is the refusal of a file of more than [MaxBytes].
-func TooLarge(name string) cluster.Problems {
+// TooLarge is the refusal of a file of more than limit bytes.
+func TooLarge(name string, limit int) cluster.Problems {
 	return cluster.Problems{{
 		Pos:     cluster.Pos{File: name},
-		Message: fmt.Sprintf("the file is larger than the limit of %d MB", MaxBytes>>20),
+		Message: fmt.Sprintf("the file is larger than the limit of %d MB", limit>>20),
 		Remedy:  splitIt,
 	}}
 }

@@ -17,13 +17,11 @@ const byteOrderMark = "\ufeff"
 var lineEnds = strings.NewReplacer(
 	"\r\n"+byteOrderMark, "\n", "\n"+byteOrderMark, "\n", "\r\r\n", "\n", "\r\n", "\n", "\r", "\n")
 
-// decodeText returns the file as UTF-8 with LF line ends. It refuses what YAML
-// forbids itself, because the parser would not say on which line.
-func decodeText(name string, data []byte) (string, cluster.Problems) {
-	text := string(data)
+// UTF8 returns the file without byte order marks at its start, and converted if it is UTF-16.
+func UTF8(name string, data []byte) ([]byte, cluster.Problems) {
 	if order := utf16Order(data); order != nil {
 		if len(data)%2 != 0 {
-			return "", cluster.Problems{{
+			return nil, cluster.Problems{{
 				Pos:     cluster.Pos{File: name},
 				Message: "the file starts like UTF-16 but ends in half a character",
 				Remedy:  "save it again as UTF-8",
@@ -33,11 +31,19 @@ func decodeText(name string, data []byte) (string, cluster.Problems) {
 		for i := range units {
 			units[i] = order.Uint16(data[2*i:])
 		}
-		text = string(utf16.Decode(units))
+		data = []byte(string(utf16.Decode(units)))
 	}
-	text = lineEnds.Replace(strings.TrimLeft(text, byteOrderMark))
+	return bytes.TrimLeft(data, byteOrderMark), nil
+}
 
-	var problems cluster.Problems
+// decodeText returns the file as UTF-8 with LF line ends. It refuses what YAML
+// forbids itself, because the parser would not say on which line.
+func decodeText(name string, data []byte) (string, cluster.Problems) {
+	data, problems := UTF8(name, data)
+	if problems != nil {
+		return "", problems
+	}
+	text := lineEnds.Replace(string(data))
 	for i, r := range text {
 		switch {
 		case r == utf8.RuneError && !strings.HasPrefix(text[i:], string(utf8.RuneError)):

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"strings"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
@@ -34,11 +35,19 @@ func parseJSON(name, text string) ([]*Node, cluster.Problems, bool) {
 		if refusal, ok := errors.AsType[cluster.Problem](err); ok {
 			return nil, cluster.Problems{refusal}, true
 		}
+		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+			return nil, cluster.Problems{CutOff(newCursor(name, text).at(len(strings.TrimRight(text, " \t\n"))))}, true
+		}
 		if err != nil {
 			return nil, nil, false //nolint:nilerr // it may be YAML, and if not, that parser says where it goes wrong
 		}
 		documents = append(documents, root)
 	}
+}
+
+// CutOff is the refusal of a JSON file that ends at pos, inside a value.
+func CutOff(pos cluster.Pos) cluster.Problem {
+	return cluster.Problem{Pos: pos, Message: "the JSON ends in the middle of a value: the file is cut off", Remedy: "write or copy it again"}
 }
 
 // next returns the next token and where it starts.

@@ -28,11 +28,12 @@ func offer(files []input.File, result *check.Result) (int, error) {
 	if len(groups) == 0 {
 		return 0, nil
 	}
-	site, err := newSite(files, result)
+	read := input.Parse(files)
+	site, err := newSite(read, result)
 	if err != nil {
 		return 0, err
 	}
-	trials := newTrials(files, result)
+	trials := newTrials(read, result)
 	for _, findings := range groups {
 		s := site.scope(findings)
 		for _, propose := range strategies(findings[0].ID) {

@@ -24,8 +24,8 @@ type site struct {
 	poolsOverride bool
 }
 
-func newSite(files []input.File, result *check.Result) (*site, error) {
-	d, err := input.Describe(files)
+func newSite(read input.Reading, result *check.Result) (*site, error) {
+	d, err := read.Description()
 	if err != nil {
 		return nil, err
 	}
@@ -33,7 +33,7 @@ func newSite(files []input.File, result *check.Result) (*site, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &site{Cluster: c, answers: map[fleet.Flow]*reach.Answer{}, kops: input.KopsVersion(files)}
+	s := &site{Cluster: c, answers: map[fleet.Flow]*reach.Answer{}, kops: read.KopsVersion}
 	s.poolsOverride = slices.ContainsFunc(d.Nodes, func(p cluster.Pool) bool { return p.Pods.Pos != cluster.Pos{} })
 	for i := range result.Flows {
 		s.answers[result.Flows[i].Flow] = &result.Flows[i]

@@ -15,7 +15,7 @@ const patchName = "<patch>"
 
 // trials checks the files with one patch after another, and holds each outcome against the first check's.
 type trials struct {
-	files  []input.File
+	read   input.Reading
 	before *check.Result
 	// The first check's errors and warnings, by what may tie a later finding to them.
 	byPlace map[place][]*check.Finding
@@ -64,9 +64,9 @@ func poolOf(h fleet.Host) string {
 	return h.Node.Pool.Name.V
 }
 
-func newTrials(files []input.File, before *check.Result) *trials {
+func newTrials(read input.Reading, before *check.Result) *trials {
 	t := &trials{
-		files: slices.Clip(files), before: before, byPlace: map[place][]*check.Finding{}, byFlow: map[symptom][]*check.Finding{},
+		read: read, before: before, byPlace: map[place][]*check.Finding{}, byFlow: map[symptom][]*check.Finding{},
 		whole: map[part]bool{}, cured: map[string]map[*check.Finding]bool{},
 	}
 	for _, f := range faults(before) {
@@ -98,7 +98,7 @@ func (t *trials) run(patch string) map[*check.Finding]bool {
 
 func (t *trials) try(patch string) map[*check.Finding]bool {
 	// A patch that makes the input invalid is one more that does harm.
-	c, err := input.Load(append(t.files, input.File{Name: patchName, Data: []byte(patch)}))
+	c, err := t.read.With(input.File{Name: patchName, Data: []byte(patch)}).Cluster()
 	if err != nil {
 		return nil
 	}

@@ -13,30 +13,35 @@ import (
 	"github.com/plumbline-cni/plumbline/internal/spec"
 )
 
-const formats = "the formats read are a spec (apiVersion: " + spec.APIVersion + ") and a kOps manifest (Cluster and InstanceGroup)"
+// Describe is [Parse] followed by [Reading.Description].
+func Describe(files []File) (cluster.Description, error) { return Parse(files).Description() }
 
-// Describe merges the files' documents in order, without filling in our defaults.
-// The documents of a kOps manifest count as one, which stands where its Cluster does.
-func Describe(files []File) (cluster.Description, error) {
-	r := describe(files)
+// Description merges the files' documents in order, without filling in our defaults.
+func (r Reading) Description() (cluster.Description, error) {
 	if err := report(r.problems); err != nil {
 		return cluster.Description{}, err
 	}
-	return cluster.Merge(r.parts...), nil
+	return r.merge(), nil
 }
 
-// KopsVersion returns the API version, such as "v1alpha2", of the kOps Cluster among the files, or "" if there is none.
-func KopsVersion(files []File) string {
-	for _, f := range files {
-		roots, _ := document.Parse(f.Name, f.Data)
-		for _, root := range unwrap(roots) {
-			if kops.Recognize(root) && kops.IsCluster(root) {
-				_, version, _ := strings.Cut(strings.ToLower(root.TextOf("apiVersion")), "/")
-				return version
-			}
+func (r Reading) merge() cluster.Description {
+	d := cluster.Merge(r.parts...)
+	// A spec means bare metal where it names no provider. Another tool's file means nothing by it.
+	if r.foreignFirst != (cluster.Pos{}) {
+		d.Pos = d.Pos.Or(r.foreignFirst)
+		if !d.Network.Provider.IsSet() && !cluster.HasCloudAddresses(d) {
+			d.Network.Provider = cluster.DefaultAt(cluster.OtherProvider, r.foreignFirst)
 		}
 	}
-	return ""
+	return d
+}
+
+// With returns the reading with a spec laid over it, without reading the others again.
+func (r Reading) With(patch File) Reading {
+	top := Parse([]File{patch})
+	r.parts, r.problems = slices.Concat(r.parts, top.parts), slices.Concat(r.problems, top.problems)
+	r.namesLost = r.namesLost || top.namesLost
+	return r
 }
 
 // maxProblems keeps the answer to a wrong file short enough to read.
@@ -54,65 +59,120 @@ func report(problems cluster.Problems) error {
 	})
 }
 
-// A reading is the files' documents as far as they could be read.
-type reading struct {
+// A Reading is the files' documents as far as they could be read.
+type Reading struct {
+	// KopsVersion is the API version, such as "v1alpha2", of the kOps Cluster among the files, if there is one.
+	KopsVersion string
+
 	parts    []cluster.Description
-	claims   []claim
 	problems cluster.Problems
 	// namesLost is set if a problem may hide something that is referred to by name.
 	namesLost bool
+	// foreignFirst is the start of the first document, if that is another tool's.
+	foreignFirst cluster.Pos
+
+	// These wait until every file has been seen.
+	claims     []claim
+	manifest   []*document.Node
+	manifestAt int
 }
 
 // lose records problems whose extent is not known.
-func (r *reading) lose(problems ...cluster.Problem) {
+func (r *Reading) lose(problems ...cluster.Problem) {
 	r.problems = append(r.problems, problems...)
 	r.namesLost = r.namesLost || len(problems) > 0
 }
 
-func describe(files []File) reading {
-	var r reading
-	var manifest []*document.Node
-	manifestAt, unparsed := 0, false
+// Parse tells each document's format, and reads it. The documents of a kOps
+// manifest count as one, which stands where its Cluster does.
+func Parse(files []File) Reading {
+	var r Reading
 	if len(files) == 0 {
-		r.lose(cluster.Problem{Message: "no file is given", Remedy: formats})
+		r.lose(cluster.Problem{Message: "no file is given", Remedy: formats()})
 	}
+	texts, allParsed := map[string][]byte{}, true
 	for _, f := range files {
-		if r.offer(convert.Source{File: f.Name, Data: f.Data}) {
-			continue
-		}
-		roots, problems := document.Parse(f.Name, f.Data)
+		text, problems := unpack(f)
 		r.lose(problems...)
-		documents := unwrap(roots)
-		if len(documents) == 0 && len(problems) == 0 {
-			r.lose(cluster.Problem{Pos: cluster.Pos{File: f.Name}, Message: "the file is empty", Remedy: formats})
-		}
-		unparsed = unparsed || len(documents) == 0
-		for _, root := range documents {
-			switch {
-			case kops.Recognize(root):
-				manifest = append(manifest, root)
-				if kops.IsCluster(root) {
-					manifestAt = len(r.parts)
-				}
-			case r.offer(convert.Source{File: f.Name, Root: root}):
-			case spec.Recognize(root):
-				s := spec.Read(root)
-				r.parts, r.problems = append(r.parts, s.Description), append(r.problems, s.Problems...)
-				r.namesLost = r.namesLost || s.NamesLost
-			default:
-				r.lose(unrecognized(root))
-			}
-		}
+		texts[f.Name] = text
+		allParsed = problems == nil && r.file(f.Name, text) && allParsed
 	}
 	fallbacks := r.readClaims()
 	// A Cluster that seems to be missing may stand in a file that could not be parsed.
-	if len(manifest) > 0 && (!unparsed || slices.ContainsFunc(manifest, kops.IsCluster)) {
-		d, problems := kops.Read(manifest)
-		r.parts = slices.Insert(r.parts, manifestAt, d)
+	if len(r.manifest) > 0 && (allParsed || r.KopsVersion != "") {
+		d, problems := kops.Read(r.manifest)
+		r.parts = slices.Insert(r.parts, r.manifestAt, d)
 		r.lose(problems...)
 	}
-	r.parts = append(fallbacks, r.parts...)
+	r.parts, r.manifest = append(fallbacks, r.parts...), nil
+	for i, p := range r.problems {
+		r.problems[i] = blameTemplate(p, texts[p.Pos.File])
+	}
 	return r
+}
+
+// file takes one file in, and reports whether it held anything.
+func (r *Reading) file(name string, text []byte) bool {
+	if r.offer(convert.Source{File: name, Data: text}) {
+		return true
+	}
+	roots, problems := document.Parse(name, text)
+	documents := unwrap(roots)
+	if len(documents) == 0 {
+		if len(problems) == 0 {
+			problems.Addf(cluster.Pos{File: name}, "", "the file is empty")
+		}
+		problems[0].Remedy = strings.TrimLeft(problems[0].Remedy+"\n\t"+formats(), "\n\t")
+		r.lose(problems...)
+		return false
+	}
+	r.lose(problems...)
+	var strangers []*document.Node
+	for _, root := range documents {
+		if !r.document(name, root) {
+			strangers = append(strangers, root)
+		}
+	}
+	r.passOver(strangers, len(strangers) < len(documents))
+	return true
+}
+
+// document takes one document in, and reports whether its format is known.
+func (r *Reading) document(name string, root *document.Node) bool {
+	switch {
+	case kops.Recognize(root):
+		r.manifest = append(r.manifest, root)
+		if kops.IsCluster(root) {
+			r.manifestAt = len(r.parts)
+			_, r.KopsVersion, _ = strings.Cut(strings.ToLower(root.TextOf("apiVersion")), "/")
+		}
+	case !spec.Declared(root) && r.offer(convert.Source{File: name, Root: root}):
+	case spec.Recognize(root):
+		s := spec.Read(root)
+		r.parts, r.problems = append(r.parts, s.Description), append(r.problems, s.Problems...)
+		r.namesLost = r.namesLost || s.NamesLost
+	default:
+		return false
+	}
+	return true
+}
+
+// passOver deals with a file's documents of no known format. An installer's manifest
+// holds roles and accounts beside the object that is read, and those are only named.
+func (r *Reading) passOver(strangers []*document.Node, besideKnown bool) {
+	var kinds []string
+	for _, root := range strangers {
+		kind := document.Quote(root.TextOf("kind"))
+		if !besideKnown || root.TextOf("kind") == "" || !hasVersion(root) {
+			r.lose(unrecognized(root))
+		} else if !slices.Contains(kinds, kind) {
+			kinds = append(kinds, kind)
+		}
+	}
+	if len(kinds) > 0 {
+		sentence := fmt.Sprintf("The other objects in %s change no flow: %s.", strangers[0].Pos.File, strings.Join(kinds, ", "))
+		r.parts = append(r.parts, cluster.Description{Assumptions: []string{sentence}})
+	}
 }
 
 // unwrap replaces each Kubernetes List, and each plain list of mappings, by its items.
@@ -144,5 +204,5 @@ func unrecognized(root *document.Node) cluster.Problem {
 	case hasVersion(root):
 		what = "apiVersion " + document.Quote(root.TextOf("apiVersion"))
 	}
-	return cluster.Problem{Pos: root.Pos, Message: what + " is not in a known format", Remedy: formats}
+	return cluster.Problem{Pos: root.Pos, Message: what + " is not in a known format", Remedy: formats()}
 }

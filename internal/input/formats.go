@@ -2,6 +2,7 @@ package input
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
 	"github.com/plumbline-cni/plumbline/internal/convert"
@@ -12,11 +13,23 @@ import (
 	"github.com/plumbline-cni/plumbline/internal/convert/ipmasq"
 	"github.com/plumbline-cni/plumbline/internal/convert/nomad"
 	"github.com/plumbline-cni/plumbline/internal/convert/terraform"
+	"github.com/plumbline-cni/plumbline/internal/spec"
 )
 
 // foreign lists the formats besides the spec and kOps, in the order in which they are asked.
 func foreign() []convert.Format {
 	return slices.Concat(terraform.Formats(), eks.Formats(), cilium.Formats(), awsnode.Formats(), ipmasq.Formats(), nomad.Formats(), conflist.Formats())
+}
+
+// formats is the remedy for a file that cannot be told.
+func formats() string {
+	names := []string{"a spec (apiVersion: " + spec.APIVersion + ")", "a kOps manifest (Cluster and InstanceGroup)"}
+	for _, f := range foreign() {
+		if !slices.Contains(names, f.Name) {
+			names = append(names, f.Name)
+		}
+	}
+	return "the formats read are: " + strings.Join(names, "; ")
 }
 
 // A claim is the sources that one call of a format's Read gets.
@@ -27,7 +40,7 @@ type claim struct {
 }
 
 // offer gives the source to the first format that claims it, and reports whether one did.
-func (r *reading) offer(s convert.Source) bool {
+func (r *Reading) offer(s convert.Source) bool {
 	for i, f := range foreign() {
 		if s.Root == nil && (f.IsFile == nil || !f.IsFile(s.Data)) || s.Root != nil && (f.IsDocument == nil || !f.IsDocument(s.Root)) {
 			continue
@@ -44,11 +57,22 @@ func (r *reading) offer(s convert.Source) bool {
 }
 
 // readClaims fills the claims' parts, and returns what lies beneath all parts.
-func (r *reading) readClaims() (fallbacks []cluster.Description) {
+func (r *Reading) readClaims() (fallbacks []cluster.Description) {
 	for _, c := range r.claims {
 		read := foreign()[c.format].Read(c.sources)
-		r.parts[c.part], fallbacks = read.Description, append(fallbacks, read.Fallback)
+		r.parts[c.part] = read.Description
+		at := read.Description.Pos.Or(cluster.Pos{File: c.sources[0].File, Line: 1, Column: 1})
+		if len(fallbacks) == 0 {
+			var untold cluster.Description
+			untold.Pods.CIDRs.Source = cluster.UnknownAt(at)
+			fallbacks = append(fallbacks, untold)
+		}
+		if c.part == 0 {
+			r.foreignFirst = at
+		}
+		fallbacks = append(fallbacks, read.Fallback)
 		r.lose(read.Problems...)
 	}
+	r.claims = nil
 	return fallbacks
 }

@@ -107,8 +107,8 @@ func TestProblems(t *testing.T) {
 		want  []string // the start of each problem
 	}{
 		{"no files", nil, []string{"no file is given"}},
-		{"empty", []string{"# nothing\n---\n"}, []string{"1: the file is empty\n\t" + formats}},
-		{"prose", []string{"hello"}, []string{"1:1:1: this document is not in a known format\n\t" + formats}},
+		{"empty", []string{"# nothing\n---\n"}, []string{"1: the file is empty\n\t" + formats()}},
+		{"prose", []string{"hello"}, []string{"1:1:1: this document is not in a known format\n\t" + formats()}},
 		{"foreign kind", []string{"apiVersion: apps/v1\nkind: Deployment"}, []string{`1:1:1: kind "Deployment" of "apps/v1" is not in a known format`}},
 		{"several files", []string{header + pods + "nam: x", "a: [", pods}, []string{"1:3:1: unknown key", "2:2:1: invalid YAML", "3:1:1: apiVersion is missing"}},
 		{"meaning alone", []string{header}, []string{"1:1:1: pods have no addresses"}},
@@ -172,7 +172,7 @@ func TestRead(t *testing.T) {
 	_, err = Read([]string{dir, path, missing, "-", "-", ""}, endless{})
 	for _, want := range []string{
 		dir + ": this is a directory", missing + ": no such file", "a file's name is empty",
-		"<stdin>: the file is larger than the limit of 16 MB", "<stdin>: standard input cannot be read twice",
+		"<stdin>: the file is larger than the limit of 256 MB", "<stdin>: standard input cannot be read twice",
 	} {
 		if !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("got %v, want %q in it", err, want)

@@ -3,15 +3,18 @@ package input
 import (
 	"errors"
 	"reflect"
+	"slices"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
 )
 
-// Load is [Describe] followed by [cluster.Resolve]. Where the files have
+// Load is [Parse] followed by [Reading.Cluster].
+func Load(files []File) (*cluster.Cluster, error) { return Parse(files).Cluster() }
+
+// Cluster is [Reading.Description] followed by [cluster.Resolve]. Where the files have
 // problems of form, it adds those of meaning that cannot be their consequence.
-func Load(files []File) (*cluster.Cluster, error) {
-	r := describe(files)
-	merged := cluster.Merge(r.parts...)
+func (r Reading) Cluster() (*cluster.Cluster, error) {
+	merged := r.merge()
 	c, err := cluster.Resolve(merged)
 	further, _ := errors.AsType[cluster.Problems](err)
 	if len(r.problems) == 0 && len(further) == 0 {
@@ -24,7 +27,7 @@ func Load(files []File) (*cluster.Cluster, error) {
 	s.walk(reflect.ValueOf(merged))
 	for _, p := range further {
 		if s.values[p.Pos] && !s.mappings[p.Pos] {
-			r.problems = append(r.problems, p)
+			r.problems = append(slices.Clip(r.problems), p)
 		}
 	}
 	return nil, report(r.problems)

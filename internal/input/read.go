@@ -4,6 +4,7 @@
 package input
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"io/fs"
@@ -16,13 +17,16 @@ import (
 // StdinName is what positions call standard input.
 const StdinName = "<stdin>"
 
+// MaxBytes is the largest file that is read, before and after unpacking. Only plans may exceed [document.MaxBytes].
+const MaxBytes = 256 << 20
+
 // A File is an input's content, and the name by which messages refer to it.
 type File struct {
 	Name string
 	Data []byte
 }
 
-// Read reads the files at paths; "-" is stdin. It stops reading one at [document.MaxBytes].
+// Read reads the files at paths; "-" is stdin. It stops reading one at [MaxBytes].
 func Read(paths []string, stdin io.Reader) ([]File, error) {
 	var files []File
 	var problems cluster.Problems
@@ -38,13 +42,13 @@ func Read(paths []string, stdin io.Reader) ([]File, error) {
 			continue
 		default:
 			stdinUsed, file.Name = true, StdinName
-			file.Data, err = readLimited(stdin)
+			file.Data, err = readLimited(stdin, 0)
 		}
 		switch {
 		case err != nil:
 			problems = append(problems, unreadable(file.Name, err))
-		case len(file.Data) > document.MaxBytes:
-			problems = append(problems, document.TooLarge(file.Name)...)
+		case len(file.Data) > MaxBytes:
+			problems = append(problems, document.TooLarge(file.Name, MaxBytes)...)
 		default:
 			files = append(files, file)
 		}
@@ -63,15 +67,26 @@ func readFile(path string) ([]byte, error) {
 		return nil, err
 	}
 	defer f.Close()
-	if info, err := f.Stat(); err == nil && info.IsDir() {
+	info, err := f.Stat()
+	if err != nil {
+		return nil, err
+	}
+	if info.IsDir() {
 		return nil, errDirectory
 	}
-	return readLimited(f)
+	return readLimited(f, info.Size())
 }
 
 // readLimited reads one byte past the limit, to tell a file at it from one beyond.
-func readLimited(r io.Reader) ([]byte, error) {
-	return io.ReadAll(io.LimitReader(r, document.MaxBytes+1))
+// A size that is known beforehand spares a large plan the copies of a growing buffer.
+func readLimited(r io.Reader, size int64) ([]byte, error) {
+	r = io.LimitReader(r, MaxBytes+1)
+	if size == 0 {
+		return io.ReadAll(r)
+	}
+	buffer := bytes.NewBuffer(make([]byte, 0, min(size, MaxBytes+1)+bytes.MinRead))
+	_, err := buffer.ReadFrom(r)
+	return buffer.Bytes(), err
 }
 
 func unreadable(name string, err error) cluster.Problem {

@@ -17,10 +17,16 @@ const APIVersion = "plumbline/v1"
 
 const versionKey = "apiVersion"
 
-// Recognize reports whether the document is meant as a spec, be its apiVersion missing or mistyped.
-func Recognize(root *document.Node) bool {
+// Declared reports whether the document calls itself a spec, be it with a slip of the pen.
+func Declared(root *document.Node) bool {
 	version := strings.ToLower(root.TextOf(versionKey))
-	if _, near := spelling.Closest(version, []string{APIVersion}); near || strings.HasPrefix(version, "plumbline") {
+	_, near := spelling.Closest(version, []string{APIVersion})
+	return near || strings.HasPrefix(version, "plumbline")
+}
+
+// Recognize reports whether the document is meant as a spec, be its apiVersion missing.
+func Recognize(root *document.Node) bool {
+	if Declared(root) {
 		return true
 	}
 	if _, foreign := root.Field("kind"); foreign {

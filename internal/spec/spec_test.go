@@ -132,7 +132,7 @@ func TestProblems(t *testing.T) {
 		{"nodes: {name: a, sourceDestCheck: dunno}", "f:2:35: nodes[0].sourceDestCheck: expected true or false, found \"dunno\"\n\tif it cannot be told, write \"unknown\"", false},
 		{"nodes:\n- name: a\n- name: a", "f:4:3: nodes: the name \"a\" is used twice, first on line 3\n\trename one, or join them", false},
 		{`nodes: {name: "a\e[2J"}`, `f:2:15: nodes[0].name: "a\x1b[2J" holds a control or invisible character`, true},
-		{"pods: {mtu: x, hairpin: 3}", "f:2:13: pods.mtu: expected a whole number, found \"x\"\nf:2:25: pods.hairpin: expected true or false, found \"3\"", false},
+		{"pods: {mtu: x, ipv4Egress: 3}", "f:2:13: pods.mtu: expected a whole number, found \"x\"\nf:2:28: pods.ipv4Egress: expected true or false, found \"3\"", false},
 	} {
 		got := Read(parse(t, header+tc.text))
 		if got.Problems.Error() != tc.want || got.NamesLost != tc.namesLost {
