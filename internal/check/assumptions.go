@@ -31,7 +31,7 @@ func assumptions(w *reach.World) []string {
 		assume(len(pool.Interfaces) > 0, "A node with several interfaces has a route to each one's subnet, one default route, and no source routing.")
 		_, known := pool.ENICapacity()
 		assume(pods.Addresses.V == cluster.AWSENI && !known, "The ENI limits of pool %q are unknown; its nodes are taken to hold pods on two ENIs.", pool.Name.V)
-		assume(c.Orchestrator.V == cluster.Kubernetes && len(pool.ClusterDNS.Items) == 0, "The kubelet is told the address that the cluster's DNS really has.")
+		assume(c.Orchestrator.V == cluster.Kubernetes && len(pool.ClusterDNS.Items) == 0 && !pool.ClusterDNS.Unknown, "The kubelet is told the address that the cluster's DNS really has.")
 	}
 	for _, p := range c.Network.Peers {
 		assume(p.RoutesBack.Origin == cluster.Default, "Peer %q routes the nodes' subnets.", p.Name.V)

@@ -106,7 +106,7 @@ type Pool struct {
 	MaxPods          Value[int]         `spec:"maxPods"`
 	Interfaces       []Interface        `spec:"interfaces"`
 	NodeIP           Value[NodeIP]      `spec:"nodeIP"`
-	ClusterDNS       List[netip.Addr]   `spec:"clusterDNS"`
+	ClusterDNS       List[netip.Addr]   `spec:"clusterDNS,unknown"`
 	LocalRanges      List[netip.Prefix] `spec:"localRanges"`
 	Pods             Pods               `spec:"pods"`
 }

@@ -27,6 +27,12 @@ func instanceLimits(instanceType string) (instance, bool) {
 	return i, err == nil
 }
 
+// ENILimitsOf returns how many ENIs an EC2 instance type takes, and how many IPv4 addresses each, if the type is listed.
+func ENILimitsOf(instanceType string) (enis, addresses int, listed bool) {
+	i, listed := instanceLimits(instanceType)
+	return i.enis, i.addresses, listed
+}
+
 // HasPrefixes reports whether the pool's ENIs get prefixes, which EC2 gives to no Xen instance.
 func (p *Pool) HasPrefixes() bool {
 	if !p.PrefixDelegation.V || !p.InstanceType.IsSet() {

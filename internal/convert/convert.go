@@ -34,6 +34,9 @@ type Reading struct {
 	Description cluster.Description
 	// Fallback lies beneath every file. It holds what is so only unless one of them says otherwise.
 	Fallback cluster.Description
+	// Settle is for a file whose meaning depends on the others. It gets all of
+	// them merged, and what it returns takes the place of Description.
+	Settle   func(all cluster.Description) cluster.Description
 	Problems cluster.Problems
 }
 

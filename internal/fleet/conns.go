@@ -165,6 +165,8 @@ func (f *Fleet) resolver(n *Node, preferred cluster.Family) (netip.Addr, Gap) {
 	usable := slices.DeleteFunc(slices.Clone(told), func(a netip.Addr) bool { return !n.Pool.Pods.Has(cluster.FamilyOf(a)) })
 	good := slices.DeleteFunc(slices.Clone(usable), func(a netip.Addr) bool { return !slices.Contains(right, a) })
 	switch {
+	case n.Pool.ClusterDNS.Unknown:
+		return preferred.Addr(told), DNSUnknown
 	case preferred.Addr(good).IsValid():
 		return preferred.Addr(good), NoGap
 	case len(good) > 0:

@@ -25,7 +25,7 @@ func (r Reading) Description() (cluster.Description, error) {
 }
 
 func (r Reading) merge() cluster.Description {
-	d := cluster.Merge(r.parts...)
+	d := r.settled()
 	// A spec means bare metal where it names no provider. Another tool's file means nothing by it.
 	if r.foreignFirst != (cluster.Pos{}) {
 		d.Pos = d.Pos.Or(r.foreignFirst)
@@ -64,8 +64,9 @@ type Reading struct {
 	// KopsVersion is the API version, such as "v1alpha2", of the kOps Cluster among the files, if there is one.
 	KopsVersion string
 
-	parts    []cluster.Description
-	problems cluster.Problems
+	parts     []cluster.Description
+	unsettled []unsettled
+	problems  cluster.Problems
 	// namesLost is set if a problem may hide something that is referred to by name.
 	namesLost bool
 	// foreignFirst is the start of the first document, if that is another tool's.

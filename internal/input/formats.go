@@ -61,6 +61,11 @@ func (r *Reading) readClaims() (fallbacks []cluster.Description) {
 	for _, c := range r.claims {
 		read := foreign()[c.format].Read(c.sources)
 		r.parts[c.part] = read.Description
+		if read.Settle != nil {
+			// The part's index will shift, so it is found again by its place.
+			r.parts[c.part].Pos = read.Description.Pos.Or(cluster.Pos{File: c.sources[0].File, Line: 1, Column: 1})
+			r.unsettled = append(r.unsettled, unsettled{r.parts[c.part].Pos, read.Settle})
+		}
 		at := read.Description.Pos.Or(cluster.Pos{File: c.sources[0].File, Line: 1, Column: 1})
 		if len(fallbacks) == 0 {
 			var untold cluster.Description
@@ -75,4 +80,25 @@ func (r *Reading) readClaims() (fallbacks []cluster.Description) {
 	}
 	r.claims = nil
 	return fallbacks
+}
+
+// An unsettled is a part whose meaning depends on the others.
+type unsettled struct {
+	at     cluster.Pos
+	settle func(all cluster.Description) cluster.Description
+}
+
+// settled merges the parts, each with the meaning that it has beside the others.
+func (r Reading) settled() cluster.Description {
+	parts := slices.Clone(r.parts)
+	for _, u := range r.unsettled {
+		all := cluster.Merge(parts...)
+		for i := len(parts) - 1; i >= 0; i-- { // its fallback may have the same place, and comes earlier
+			if parts[i].Pos == u.at {
+				parts[i] = u.settle(all)
+				break
+			}
+		}
+	}
+	return cluster.Merge(parts...)
 }

@@ -2,20 +2,11 @@ package input
 
 import (
 	"bytes"
-	"compress/gzip"
-	"encoding/base64"
 	"regexp"
 	"strings"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
 	"github.com/plumbline-cni/plumbline/internal/document"
-)
-
-var (
-	gzipMark = []byte{0x1f, 0x8b}
-	zipMark  = []byte("PK\x03\x04")
 )
 
 // unpack takes off what user data and saved plans are wrapped in, and returns the text as UTF-8.
@@ -25,12 +16,12 @@ func unpack(f File) ([]byte, cluster.Problems) {
 	at, data := cluster.Pos{File: f.Name}, f.Data
 	for range mostLayers {
 		switch {
-		case bytes.HasPrefix(data, zipMark):
+		case document.IsZip(data):
 			problems.Addf(at, "convert a saved plan with: terraform show -json FILE\n\t"+formats(), "this is a zip archive, as a binary Terraform plan is")
 			return nil, problems
-		case bytes.HasPrefix(data, gzipMark):
+		case document.IsGzip(data):
 			var err error
-			if data, err = gunzip(data); err != nil {
+			if data, err = document.Gunzip(data, MaxBytes); err != nil {
 				problems.Addf(at, "write or copy it again\n\t"+formats(), "the gzip data is cut off or damaged: %v", err)
 				return nil, problems
 			}
@@ -42,7 +33,7 @@ func unpack(f File) ([]byte, cluster.Problems) {
 		if data, problems = document.UTF8(f.Name, data); problems != nil {
 			return nil, problems
 		}
-		inner, wrapped := fromBase64(data)
+		inner, wrapped := document.FromBase64(data)
 		if !wrapped {
 			break
 		}
@@ -53,28 +44,6 @@ func unpack(f File) ([]byte, cluster.Problems) {
 		return nil, problems
 	}
 	return data, nil
-}
-
-func gunzip(data []byte) ([]byte, error) {
-	r, err := gzip.NewReader(bytes.NewReader(data))
-	if err != nil {
-		return nil, err
-	}
-	return readLimited(r, 0)
-}
-
-// fromBase64 reports false unless all of text is base64, of text or an archive. Plain words can be base64 of noise.
-func fromBase64(text []byte) ([]byte, bool) {
-	const shortest = 16
-	text = bytes.Trim(text, " \t\r\n\"") // as the AWS command line prints it
-	foreign := func(r rune) bool {
-		return r > unicode.MaxASCII || !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("+/= \t\r\n", r)
-	}
-	if len(text) < shortest || bytes.ContainsFunc(text, foreign) {
-		return nil, false
-	}
-	inner, err := base64.RawStdEncoding.AppendDecode(nil, bytes.TrimRight(bytes.Join(bytes.Fields(text), nil), "="))
-	return inner, err == nil && (utf8.Valid(inner) || bytes.HasPrefix(inner, gzipMark) || bytes.HasPrefix(inner, zipMark))
 }
 
 // The gaps of Go, Jinja, Terraform and ERB templates.

@@ -141,6 +141,9 @@ func (k *walk) start() bool {
 	case fleet.WrongDNS:
 		return k.wrongDNS()
 	case fleet.DNSUnknown:
+		if told := from.Node.Pool.ClusterDNS; told.Unknown {
+			return k.stop(at, DNSUnknown, told.Pos, "nothing says which address pods are told to ask for names")
+		}
 		return k.stop(at, DNSUnknown, from.Node.Pool.ClusterDNS.Pos,
 			"pods are told to ask %s, and nothing says where the cluster's DNS is", k.packet.dst)
 	case fleet.PublicIPUnknown:
