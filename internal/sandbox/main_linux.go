@@ -28,10 +28,15 @@ func Isolated(m *testing.M) { os.Exit(Run(m.Run)) }
 // Run builds the programs, starts this executable again in fresh namespaces with
 // the same arguments, and there calls body. It returns the exit code, in both processes.
 func Run(body func() int, programs ...Programs) int {
+	return run(body, programs, runIsolated, prepare)
+}
+
+// run has confine run this executable again, and there calls prepare and body.
+func run(body func() int, programs []Programs, confine func(*exec.Cmd) error, prepare func() error) int {
 	var code int
 	var err error
 	if os.Getenv(dirVariable) == "" {
-		code, err = launch(programs)
+		code, err = launch(programs, confine)
 	} else if err = prepare(); err == nil {
 		code = body()
 	}
@@ -42,7 +47,7 @@ func Run(body func() int, programs ...Programs) int {
 	return code
 }
 
-func launch(programs []Programs) (int, error) {
+func launch(programs []Programs, confine func(*exec.Cmd) error) (int, error) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	dir, err := os.MkdirTemp("", "plumbline-sandbox-")
@@ -67,16 +72,20 @@ func launch(programs []Programs) (int, error) {
 		// A test that forgets its mock finds a closed port.
 		"AWS_EC2_METADATA_SERVICE_ENDPOINT=http://127.0.0.1:1",
 		"GCE_METADATA_HOST=127.0.0.1:1")
-	namespace.Isolate(cmd)
-	wait, err := namespace.Start(cmd)
-	if err != nil {
-		return 0, fmt.Errorf("%w\n\t%s", err, needUserNamespaces)
-	}
-	err = wait()
+	err = confine(cmd)
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.Exited() {
 		return exit.ExitCode(), nil
 	}
 	return 0, err
+}
+
+func runIsolated(cmd *exec.Cmd) error {
+	namespace.Isolate(cmd)
+	wait, err := namespace.Start(cmd)
+	if err != nil {
+		return fmt.Errorf("%w\n\t%s", err, needUserNamespaces)
+	}
+	return wait()
 }
 
 const needUserNamespaces = "these tests need unprivileged user namespaces: see the sysctls " +
