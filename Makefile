@@ -1,6 +1,8 @@
 GO            ?= go
 GOLANGCI_LINT ?= golangci-lint
 
+export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin:/sbin
+
 # VERSION, when given, replaces the one in internal/version.
 LDFLAGS := -s -w $(if $(VERSION),-X github.com/plumbline-cni/plumbline/internal/version.version=$(VERSION))
 
@@ -17,14 +19,16 @@ demo: build
 test:
 	CGO_ENABLED=0 $(GO) test $(TESTFLAGS) ./...
 
-# Adds the tests that need nft and iptables.
+# Runs the tests that need root or other programs, which tools/install-e2e.sh installs.
+E2E_FILES = $(shell grep -rlE --include='*_test.go' '^//go:build.*\be2e\b' internal test)
 e2e:
-	CGO_ENABLED=0 $(GO) test -tags e2e $(TESTFLAGS) ./...
+	CGO_ENABLED=0 $(GO) test -tags e2e -timeout 15m $(TESTFLAGS) \
+		-run "^($$(sed -nE 's/^func (Test\w+).*/\1/p' $(E2E_FILES) | paste -sd'|'))$$" $(addprefix ./,$(sort $(dir $(E2E_FILES))))
 
 # Needs iptables, for the reference plugins. For a quick run: BENCHFLAGS='-pods 10 -crowd 50'.
 bench:
-	CGO_ENABLED=0 $(GO) test ./bench -run '^$$' -bench Speed -benchtime 1x -timeout 30m $(BENCHFLAGS)
-	CGO_ENABLED=0 $(GO) test ./bench/scale -run '^$$' -bench Scale -benchtime 1x -timeout 30m
+	CGO_ENABLED=0 $(GO) test ./bench -run '^$$' -bench . -benchtime 1x -timeout 30m $(BENCHFLAGS)
+	CGO_ENABLED=0 $(GO) test -p 1 $(addprefix ./,$(wildcard bench/*/)) -run '^$$' -bench . -benchtime 1x -timeout 30m
 
 lint:
 	$(GO) vet -tags e2e ./...

@@ -96,6 +96,18 @@ func (c *Cluster) OwnRanges() []netip.Prefix {
 	return out
 }
 
+// StandIns lists the ranges that were made up, as no file gives the real ones.
+func (c *Cluster) StandIns() []Value[netip.Prefix] {
+	all := slices.Concat(c.Network.CIDRs.Items, c.Services.CIDRs.Items)
+	for i := range c.Network.Subnets {
+		all = append(all, c.Network.Subnets[i].CIDRs.Items...)
+	}
+	for i := range c.Nodes {
+		all = append(all, c.Nodes[i].Pods.CIDRs.Items...)
+	}
+	return slices.DeleteFunc(all, func(p Value[netip.Prefix]) bool { return p.Origin != Assumed })
+}
+
 // CheckFlow returns an error if no such flow can exist in this cluster, naming what can.
 func (c *Cluster) CheckFlow(from, to Party) error {
 	if err := c.checkSender(from); err != nil {

@@ -18,7 +18,17 @@ func choose[T ~string](dst *T, text []byte, what string, choices ...T) error {
 		}
 		names[i] = string(choice)
 	}
-	return fmt.Errorf("unknown %s %q: %s", what, word, spelling.Hint(word, names))
+	return &ChoiceError{what, word, names}
+}
+
+// A ChoiceError is a word that is none of a setting's choices.
+type ChoiceError struct {
+	what, word string
+	Choices    []string
+}
+
+func (e *ChoiceError) Error() string {
+	return fmt.Sprintf("unknown %s %q: %s", e.what, e.word, spelling.Hint(e.word, e.Choices))
 }
 
 // An Orchestrator schedules the pods.

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"sync/atomic"
 	"testing"
+
+	"github.com/plumbline-cni/plumbline/internal/randomspec"
 )
 
 var (
@@ -17,7 +19,7 @@ var (
 func TestGeneratedSpecsDiffer(t *testing.T) {
 	seen := map[string]bool{}
 	for seed := range 200 {
-		seen[specs.Example(seed)] = true
+		seen[randomspec.Seeded(seed)] = true
 	}
 	if len(seen) != 200 {
 		t.Errorf("200 seeds give %d specs", len(seen))
@@ -37,7 +39,7 @@ func TestTheKernelAgreesWithTheModel(t *testing.T) {
 	for seed := *firstSeed; seed < *firstSeed+*specCount; seed++ {
 		t.Run(fmt.Sprint("seed-", seed), func(t *testing.T) {
 			t.Parallel()
-			spec := specs.Example(seed)
+			spec := randomspec.Seeded(seed)
 			defer func() {
 				if t.Failed() {
 					t.Log("\n" + spec)

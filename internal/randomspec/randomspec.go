@@ -1,6 +1,5 @@
-//go:build linux
-
-package lab
+// Package randomspec draws valid specs over the whole space, for property tests.
+package randomspec
 
 import (
 	"fmt"
@@ -51,6 +50,9 @@ func ranges(families []string, ipv4, ipv6 string) string {
 	}
 	return list(out...)
 }
+
+// Seeded returns the spec of that seed. Each of its top-level keys stands on one line.
+func Seeded(seed int) string { return specs.Example(seed) }
 
 var specs = rapid.Custom(func(t *rapid.T) string {
 	d := &drawer{t: t}

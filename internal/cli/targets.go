@@ -1,0 +1,32 @@
+package cli
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/plumbline-cni/plumbline/internal/convert"
+	"github.com/plumbline-cni/plumbline/internal/convert/awsnode"
+	"github.com/plumbline-cni/plumbline/internal/convert/cilium"
+	"github.com/plumbline-cni/plumbline/internal/convert/conflist"
+	"github.com/plumbline-cni/plumbline/internal/convert/eks"
+	"github.com/plumbline-cni/plumbline/internal/convert/ipmasq"
+	"github.com/plumbline-cni/plumbline/internal/convert/kops"
+	"github.com/plumbline-cni/plumbline/internal/convert/nomad"
+	"github.com/plumbline-cni/plumbline/internal/convert/terraform"
+)
+
+// targets lists what render writes, by name.
+func targets() []convert.Target {
+	all := slices.Concat(
+		awsnode.Targets(),
+		cilium.Targets(),
+		conflist.Targets(),
+		eks.Targets(),
+		ipmasq.Targets(),
+		kops.Targets(),
+		nomad.Targets(),
+		terraform.Targets(),
+	)
+	slices.SortFunc(all, func(a, b convert.Target) int { return strings.Compare(a.Name, b.Name) })
+	return all
+}
