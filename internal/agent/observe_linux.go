@@ -1,0 +1,101 @@
+package agent
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/plumbline-cni/plumbline/internal/cluster"
+	"github.com/plumbline-cni/plumbline/internal/host"
+	"github.com/plumbline-cni/plumbline/internal/plan"
+)
+
+// observe reads the capabilities back and posts them. It is told why the node could
+// not be repaired, if so, and returns what it mended of the pods' links.
+func (l *loop) observe(broken error) (mended []string) {
+	var found host.Status
+	if !errors.Is(broken, host.ErrBusy) { // or it would wait for the lock all over again
+		var err error
+		found, err = host.Inspect(l.hostDirs())
+		broken = errors.Join(broken, err)
+	}
+	if broken == nil && len(found.Damaged) > 0 {
+		broken = fmt.Errorf("another program has changed %s", strings.Join(found.Damaged, ", "))
+		l.rules = "" // so that the next glance starts another pass
+	}
+	l.status.outcome(kernelPart, broken)
+	l.status.pods.Set(float64(found.Pods))
+
+	c := Capabilities{Hairpin: found.Hairpin, Families: found.Families, Masquerade: found.Masquerade, MTU: found.MTU}
+	unready := broken
+	switch {
+	case l.foreign():
+		c = Capabilities{} // and the agent has done all that it is here for
+	case broken != nil:
+	case found.Plan == nil && l.waiting != "":
+		unready = l.waiting
+	case found.Plan == nil:
+		unready = errors.New("the node has not been set up: the agent's log says why")
+	default:
+		if unready = l.Request.Dirs.Installed(); unready == nil {
+			c.Ready, c.Settings = true, l.settings(found.Plan)
+		}
+	}
+	c.MTU = min(c.MTU, l.carried(found.Plan))
+	if labels := c.Labels(); !maps.Equal(labels, l.report.Labels()) {
+		var attrs []any
+		for _, key := range slices.Sorted(maps.Keys(labels)) {
+			attrs = append(attrs, string(key), labels[key])
+		}
+		l.Log.Info("observed the node", attrs...)
+	}
+	l.report.Capabilities = c
+	if unready == nil {
+		l.status.observed(c, "")
+	} else {
+		l.status.observed(c, oneLine(unready))
+	}
+	l.post()
+	return found.Mended
+}
+
+// carried is the largest packet of a pod's that the primary link carries now. It is below the
+// plan's MTU when the link has shrunk, and the spec insists on an MTU that no longer fits.
+func (l *loop) carried(p *plan.Node) int {
+	const unlimited = 1 << 16
+	if p == nil || len(l.identity.Links) == 0 {
+		return unlimited
+	}
+	mtu, err := l.kernel.MTU(l.identity.Links[0].Name)
+	if err != nil {
+		return 0
+	}
+	if t := p.Tunnel; t != nil && len(t.Remotes) > 0 && slices.Contains(addressesOf(l.identity.Links[:1]), t.Local) {
+		mtu -= t.Kind.Overhead(cluster.FamilyOf(t.Local))
+	}
+	return mtu
+}
+
+// settings hashes how the plan treats pods, without what is one node's own: its blocks, links and members.
+func (l *loop) settings(p *plan.Node) string {
+	if l.identity.Pool == nil {
+		return "" // the plan is from before the agent started, and the spec could not be applied
+	}
+	network, pods := p.Network, &l.identity.Pool.Pods
+	network.Stacks = slices.Clone(network.Stacks)
+	for i := range network.Stacks {
+		stack := &network.Stacks[i]
+		stack.Blocks, stack.NAT = nil, stack.NAT[1:] // the first decision is for the node's own blocks
+	}
+	parts := []any{network, pods.Chain.Values(), pods.Template.V}
+	if routesMembers(*l.identity.Pool) {
+		parts = append(parts, pods.Routing.IPv4.V, pods.Routing.IPv6.V)
+	}
+	sum := sha256.New()
+	_ = json.NewEncoder(sum).Encode(parts) // the plan has been through JSON, and the rest is text
+	return fmt.Sprintf("%x", sum.Sum(nil)[:6])
+}

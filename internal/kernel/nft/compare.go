@@ -1,0 +1,38 @@
+//go:build linux
+
+package nft
+
+import (
+	"bytes"
+	"maps"
+	"slices"
+)
+
+// Damaged names the table's chains and sets that the kernel lacks or holds otherwise. It changes nothing.
+func (c Conn) Damaged(t Table) ([]string, error) {
+	have, err := c.read(&t)
+	if err != nil {
+		return nil, err
+	}
+	if have.dormant {
+		have = snapshot{}
+	}
+	var names []string
+	for _, s := range t.Sets {
+		want := map[entry]bool{}
+		for _, e := range s.entries() {
+			want[e] = true
+		}
+		if entries, exists := have.sets[s.Name]; !exists || !maps.Equal(entries, want) {
+			names = append(names, s.Name)
+		}
+	}
+	for _, chain := range t.Chains {
+		hook, exists := have.hooks[chain.Name]
+		same := slices.EqualFunc(chain.Rules, have.digests[chain.Name], func(r Rule, digest string) bool { return r.digest(t.Family) == digest })
+		if !exists || !same || !bytes.Equal(hook, chain.Hook.encode()) {
+			names = append(names, chain.Name)
+		}
+	}
+	return names, nil
+}
