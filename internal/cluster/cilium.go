@@ -113,3 +113,9 @@ func ciliumSharing(o *optionReader, s *Sharing) {
 	mode, _ := o.text("cni-chaining-mode")
 	s.Chained = !slices.Contains([]string{"", "none", "portmap"}, strings.ToLower(mode.V))
 }
+
+// HasBuiltInMasqAgent reports whether the dataplane itself reads ip-masq-agent's configuration.
+func (p *Pods) HasBuiltInMasqAgent() bool {
+	on, _ := p.readOptions().flag("enable-ip-masq-agent")
+	return on.V && p.Dataplane.V == Cilium
+}

@@ -152,7 +152,7 @@ func ciliumOptions(o *optionReader, pool *Pool) {
 		pods.NetworkPolicy = v
 	}
 	if v, ok := o.flag("enable-ip-masq-agent"); ok && v.V {
-		pods.Masquerade.Except.orDefault(v.Pos, reservedRanges()...)
+		pods.Masquerade.Except.orDefault(v.Pos, ReservedRanges()...)
 		pods.Masquerade.LinkLocal.orDefault(false, v.Pos)
 	}
 }

@@ -82,7 +82,7 @@ func (d Dataplane) Profile() Profile {
 		p.addresses, p.sparesNetwork, p.ipv4Egress, p.options = AWSENI, true, true, amazonVPCOptions
 		p.IPv6NeedsPrefixes, p.optionCase = true, upperCaseVariable
 	case GKE:
-		p.addresses, p.sparesNothing, p.except, p.sparesLinkLocal = GCPAlias, true, reservedRanges(), true
+		p.addresses, p.sparesNothing, p.except, p.sparesLinkLocal = GCPAlias, true, ReservedRanges(), true
 	case NomadBridge:
 		p.addresses, p.link, p.noHairpin, p.ipv6Masquerade = NodeLocal, Bridge, true, ipv6On
 		p.NoPolicy, p.assumption = true, "Bridge netfilter (bridge-nf-call-iptables) is on."
@@ -92,8 +92,8 @@ func (d Dataplane) Profile() Profile {
 	return p
 }
 
-// reservedRanges is what GKE, and Cilium's ip-masq-agent, spare unless given a list.
-func reservedRanges() []netip.Prefix {
+// ReservedRanges is what GKE, and Cilium's ip-masq-agent, spare unless given a list.
+func ReservedRanges() []netip.Prefix {
 	return prefixes.Must("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "192.0.0.0/24",
 		"192.0.2.0/24", "192.88.99.0/24", "198.18.0.0/15", "198.51.100.0/24", "203.0.113.0/24", "240.0.0.0/4")
 }

@@ -33,6 +33,8 @@ type Node struct {
 	Fields []Field // of a mapping, each key once
 	// Literal marks a scalar that was written as a number or a boolean.
 	Literal bool
+	// body is where the lines of a block scalar start, if they stand in the file as they do in Text.
+	body cluster.Pos
 }
 
 // A Field is a mapping's entry.

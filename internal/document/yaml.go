@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"sync"
 
 	"go.yaml.in/yaml/v4"
 	"go.yaml.in/yaml/v4/plugin/loaderlimits"
@@ -18,6 +19,7 @@ const bytesPerValue = 128
 // A yamlParser turns the library's trees into ours.
 type yamlParser struct {
 	name     string
+	lines    func() []string
 	problems cluster.Problems
 	open     map[*yaml.Node]bool // anchors that are being built
 	aliased  int                 // the values that aliases have added
@@ -31,6 +33,7 @@ func parseYAML(name, text string) ([]*Node, cluster.Problems) {
 		return nil, cluster.Problems{syntaxProblem(name, text, err)}
 	}
 	p := yamlParser{name: name, open: map[*yaml.Node]bool{}}
+	p.lines = sync.OnceValue(func() []string { return strings.Split(text, "\n") })
 	var documents []*Node
 	for {
 		var tree yaml.Node
@@ -79,7 +82,7 @@ func (p *yamlParser) value(y *yaml.Node, depth int) (*Node, *cluster.Problem) {
 		return &Node{Pos: p.pos(y)}, nil
 	case y.Kind == yaml.ScalarNode:
 		tag := y.ShortTag()
-		return &Node{Kind: Scalar, Pos: p.pos(y), Text: y.Value, Literal: tag == "!!bool" || tag == "!!int" || tag == "!!float"}, nil
+		return &Node{Kind: Scalar, Pos: p.pos(y), Text: y.Value, Literal: tag == "!!bool" || tag == "!!int" || tag == "!!float", body: p.body(y)}, nil
 	case depth > MaxDepth:
 		return nil, new(tooDeep(p.pos(y)))
 	case y.Kind == yaml.SequenceNode:

@@ -1,0 +1,28 @@
+package field
+
+import (
+	"strings"
+
+	"github.com/plumbline-cni/plumbline/internal/document"
+)
+
+// AnyCase follows one key in any letter case, as Go's JSON decoder does. The last one written wins.
+func (f Field) AnyCase(key string) Field {
+	written := key
+	if f.Given() {
+		for _, entry := range f.Node.Fields {
+			if strings.EqualFold(entry.Key, key) {
+				written = entry.Key
+			}
+		}
+	}
+	return f.Key(written)
+}
+
+// Text returns the scalar's trimmed text, or "" for anything else. It is for comparing, not for showing.
+func (f Field) Text() string {
+	if !f.Given() || f.Node.Kind != document.Scalar {
+		return ""
+	}
+	return strings.TrimSpace(f.Node.Text)
+}
