@@ -59,7 +59,11 @@ func add(args *skel.CmdArgs) error {
 	if err != nil {
 		return err
 	}
-	wiring, err := attach(args, conf.dirs, host.Request{Network: conf.network, Addresses: conf.addresses, Ports: conf.ports})
+	hairpin, err := jobHairpin(args.Args)
+	if err != nil {
+		return err
+	}
+	wiring, err := attach(args, conf.dirs, host.Request{Network: conf.network, Addresses: conf.addresses, Ports: conf.ports, Hairpin: hairpin})
 	if err != nil {
 		return err
 	}
@@ -74,8 +78,9 @@ func check(args *skel.CmdArgs) error {
 		_, err := attach(args, readEnvelope(args.StdinData).dirs(), host.Request{Network: refuse(err), Repair: true})
 		return err
 	}
+	hairpin, _ := jobHairpin(args.Args) // ADD has refused a bad one
 	_, err = attach(args, conf.dirs, host.Request{
-		Network: conf.network, Addresses: addressesOf(conf.previous, args.IfName), Ports: conf.ports, Repair: true,
+		Network: conf.network, Addresses: addressesOf(conf.previous, args.IfName), Ports: conf.ports, Hairpin: hairpin, Repair: true,
 	})
 	return err
 }

@@ -47,7 +47,7 @@ type config struct {
 
 var (
 	// podKeys have the meanings that they have in a spec.
-	podKeys = []string{"cidrs", "link", "mtu", "hairpin", "masquerade", "ipv4Egress"}
+	podKeys = []string{"cidrs", "link", "mtu", "hairpin", "masquerade", "ipv4Egress", "jobHairpin", "openFirewall"}
 	// otherKeys are the protocol's, and those that find our state.
 	otherKeys = []string{
 		"managed", "stateDir", "runDir", "dns",
@@ -117,11 +117,13 @@ func refuse(err error) host.Network { return func(int) (*plan.Node, error) { ret
 
 func (d *decoder) pods(top object) cluster.Pods {
 	pods := cluster.Pods{
-		CIDRs:      d.ranges("cidrs", top["cidrs"]),
-		MTU:        value[int](d, "mtu", top["mtu"], "a whole number"),
-		Hairpin:    d.boolean("hairpin", top["hairpin"]),
-		IPv4Egress: d.boolean("ipv4Egress", top["ipv4Egress"]),
-		Masquerade: d.masquerade(top["masquerade"]),
+		CIDRs:        d.ranges("cidrs", top["cidrs"]),
+		MTU:          value[int](d, "mtu", top["mtu"], "a whole number"),
+		Hairpin:      d.boolean("hairpin", top["hairpin"]),
+		IPv4Egress:   d.boolean("ipv4Egress", top["ipv4Egress"]),
+		JobHairpin:   d.boolean("jobHairpin", top["jobHairpin"]),
+		OpenFirewall: d.boolean("openFirewall", top["openFirewall"]),
+		Masquerade:   d.masquerade(top["masquerade"]),
 	}
 	if link := value[string](d, "link", top["link"], `"routed" or "bridge"`); link.IsSet() {
 		pods.Link.Source = link.Source

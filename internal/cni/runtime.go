@@ -99,3 +99,29 @@ func workloadName(cniArgs string) string {
 		return ""
 	}
 }
+
+// hairpinArg is the argument by which a job chooses for itself.
+const hairpinArg = "PLUMBLINE_HAIRPIN"
+
+// argValues returns every value that CNI_ARGS has for the key, in any letter case.
+func argValues(cniArgs, key string) (values []string) {
+	for pair := range strings.SplitSeq(cniArgs, ";") {
+		if name, text, _ := strings.Cut(pair, "="); strings.EqualFold(name, key) {
+			values = append(values, text)
+		}
+	}
+	return values
+}
+
+// jobHairpin reads a job's own choice. Its author writes the arguments, so nothing but one true or false gets through.
+func jobHairpin(cniArgs string) (*bool, error) {
+	values := slices.Compact(argValues(cniArgs, hairpinArg))
+	switch {
+	case len(values) == 0:
+		return nil, nil
+	case len(values) == 1 && (values[0] == "true" || values[0] == "false"):
+		return new(values[0] == "true"), nil
+	}
+	return nil, types.NewError(types.ErrInvalidEnvironmentVariables,
+		fmt.Sprintf("%s in CNI_ARGS cannot be %.40q", hairpinArg, strings.Join(values, " and ")), `set it once, to "true" or "false"`)
+}

@@ -47,9 +47,9 @@ var (
 func (k *Kernel) Apply(want State) (changes []string, err error) {
 	a := applier{Kernel: k, State: want}
 	// The rules come before anything that lets a packet through, and go after it.
-	steps := []func() error{a.ruleset, a.forwarding, a.links, a.reversePath, a.routes, a.rules}
+	steps := []func() error{a.ruleset, a.firewall, a.forwarding, a.links, a.reversePath, a.routes, a.rules}
 	if len(want.Plans) == 0 {
-		steps = []func() error{a.rules, a.routes, a.links, a.ruleset}
+		steps = []func() error{a.rules, a.routes, a.links, a.firewall, a.ruleset}
 	}
 	for _, step := range steps {
 		if err := step(); err != nil {

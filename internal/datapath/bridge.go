@@ -48,11 +48,11 @@ func (a *applier) bridge(network *plan.Network) error {
 	if err := a.addresses(bridge, bridgeAddresses(network), always); err != nil {
 		return err
 	}
-	return a.ports(bridge, pods, network.Hairpin)
+	return a.ports(bridge, pods, network)
 }
 
 // ports keeps running pods on the bridge, with the hairpin flag that it should have now.
-func (a *applier) ports(bridge netlink.Link, pods []*Pod, hairpin bool) error {
+func (a *applier) ports(bridge netlink.Link, pods []*Pod, network *plan.Network) error {
 	flags, err := rtnl.HairpinPorts()
 	if err != nil {
 		return err
@@ -62,6 +62,7 @@ func (a *applier) ports(bridge netlink.Link, pods []*Pod, hairpin bool) error {
 		if err != nil {
 			return err
 		}
+		hairpin := pod.HasHairpin(network)
 		if veth == nil || veth.Attrs().MasterIndex == bridge.Attrs().Index && flags[veth.Attrs().Index] == hairpin {
 			continue
 		}

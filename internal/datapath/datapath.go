@@ -8,6 +8,7 @@
 package datapath
 
 import (
+	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
 	"net"
@@ -28,6 +29,7 @@ const (
 	RouteProtocol = 112
 	vethPrefix    = "plv"
 	bridgePrefix  = "plb"
+	portPrefix    = "pld" // the drop-in's veths
 )
 
 // linkLocalGateway is the node's link-local address on every pod link. Without
@@ -94,7 +96,14 @@ func (k *Kernel) Fingerprint(plans []*plan.Node) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	open, err := k.FirewallInStep(plans)
+	if err != nil {
+		return "", err
+	}
 	sum := sha256.New()
+	if !open {
+		sum.Write([]byte(rand.Text())) // so that no stored fingerprint vouches for it
+	}
 	for _, t := range wanted {
 		sum.Write([]byte(t.String()))
 	}

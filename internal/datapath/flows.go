@@ -89,6 +89,6 @@ func (k *Kernel) Retire(p *Pod) error {
 		}
 		forgotten <- errors.Join(errs...)
 	}()
-	err := k.Unwire(p.Veth)
+	err := k.Unwire(p.HostLink())
 	return errors.Join(err, <-forgotten)
 }

@@ -11,7 +11,6 @@ import (
 	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 
-	"github.com/plumbline-cni/plumbline/internal/cluster"
 	"github.com/plumbline-cni/plumbline/internal/plan"
 	"github.com/plumbline-cni/plumbline/internal/prefixes"
 )
@@ -29,7 +28,7 @@ func (a *applier) links() error {
 				return err
 			}
 		}
-		if p.Network.Link == cluster.Bridge {
+		if hasOwnBridge(p) {
 			if err := a.bridge(&p.Network); err != nil {
 				return err
 			}
@@ -53,10 +52,10 @@ func (a *applier) removeStaleLinks() error {
 		var stale bool
 		switch link := link.(type) {
 		case *netlink.Veth:
-			stale = isHashed(vethPrefix, name) && len(a.Plans) == 0
+			stale = (isHashed(vethPrefix, name) || isHashed(portPrefix, name)) && len(a.Plans) == 0
 		case *netlink.Bridge:
 			stale = isHashed(bridgePrefix, name) && !slices.ContainsFunc(a.Plans, func(p *plan.Node) bool {
-				return p.Network.Link == cluster.Bridge && BridgeName(p.Network.Name) == name
+				return hasOwnBridge(p) && BridgeName(p.Network.Name) == name
 			})
 		case *netlink.Vxlan:
 			stale = name == plan.TunnelLink && !slices.ContainsFunc(a.Plans, func(p *plan.Node) bool {

@@ -4,6 +4,7 @@ package datapath
 
 import (
 	"net/netip"
+	"slices"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
 	"github.com/plumbline-cni/plumbline/internal/kernel/nft"
@@ -22,14 +23,18 @@ const (
 const kubeProxyMark = 0x4000
 
 // portMaps sends connections to the node's mapped ports on to their pods.
-func (r *ruleset) portMaps() {
+func (r *ruleset) portMaps(dropIn bool) {
 	const arriving, local, maps = "arriving", "local", "port_maps"
-	r.hook(arriving, nft.NAT, nft.Prerouting, nft.DstNAT)
+	priority := int32(nft.DstNAT)
+	if dropIn {
+		priority-- // or a rule that the reference plugins left behind could swallow a port
+	}
+	r.hook(arriving, nft.NAT, nft.Prerouting, priority)
 	// Or a host on the node's link could reach a port that is mapped on 127.0.0.1 alone.
 	r.rule(arriving, nft.To(loopback4), nft.Return)
 	r.rule(arriving, nft.ToLocal, nft.Jump(maps))
 
-	r.hook(local, nft.NAT, nft.Output, nft.DstNAT)
+	r.hook(local, nft.NAT, nft.Output, priority)
 	// ::1 cannot be routed to a pod, and a refusal lets the client go on to 127.0.0.1.
 	r.rule(local, nft.To(loopback6), nft.Return)
 	r.rule(local, nft.ToLocal, nft.Jump(maps))
@@ -58,6 +63,12 @@ func (r *ruleset) sourceNAT(plans []*plan.Node) {
 	for _, prefix := range []string{vethPrefix, bridgePrefix} {
 		r.rule(leaving, nft.From(loopback4), nft.OutLink.Is(nft.LinkPrefix(prefix)), nft.Masquerade)
 	}
+	if slices.ContainsFunc(plans, func(p *plan.Node) bool { return p.Network.JobHairpin }) {
+		for _, f := range cluster.Families() {
+			key := []nft.Type{nft.AddrType(f)}
+			r.set(nft.Set{Name: hairpinOnSet.of(f), Key: key}, nft.Set{Name: hairpinOffSet.of(f), Key: key})
+		}
+	}
 	hooked := false
 	for _, p := range plans {
 		network := &p.Network
@@ -66,14 +77,20 @@ func (r *ruleset) sourceNAT(plans []*plan.Node) {
 			fromPod := nft.Source(f).In(podsSet.in(network, f))
 			r.rule(leaving, fromPod, nft.Jump(sourceChain.in(network, f)))
 			r.decideSource(network, &network.Stacks[i])
-			if network.Hairpin {
+			if network.Hairpin && !network.JobHairpin {
 				continue
 			}
 			if !hooked {
 				r.hook(noHairpin, nft.Filter, nft.Forward, 0)
 				hooked = true
 			}
-			r.rule(noHairpin, fromPod, toSelf(f), nft.PacketMark.Is(0, kubeProxyMark), nft.Drop)
+			refused := []nft.Term{fromPod, toSelf(f), nft.PacketMark.Is(0, kubeProxyMark)}
+			if network.Hairpin {
+				refused = append(refused, nft.Source(f).In(hairpinOffSet.of(f)))
+			} else if network.JobHairpin {
+				refused = append(refused, nft.Source(f).NotIn(hairpinOnSet.of(f)))
+			}
+			r.rule(noHairpin, append(refused, nft.Drop)...)
 		}
 	}
 }
@@ -95,19 +112,24 @@ func (r *ruleset) decideSource(network *plan.Network, stack *plan.Stack) {
 		nft.RangeSet(masquerade, f, stack.Destinations(plan.Masquerade)),
 		nft.RangeSet(keep, f, stack.Destinations(plan.Keep)))
 
-	if network.Hairpin {
+	if network.Hairpin || network.JobHairpin {
 		r.rule(chain, toSelf(f), nft.Masquerade)
 	}
 	if network.Link == cluster.Bridge {
 		// A neighbor would be answered across the bridge, where only bridge
-		// netfilter undoes the DNAT. The nft program can read the dialed port
-		// back from a saved ruleset only after a match on one protocol.
-		mapped := nft.Concat{nft.Dest(f), nft.Protocol, nft.DialedPort}.In(mappedSet.of(f))
-		for _, protocol := range Protocols() {
-			r.rule(chain, nft.DNATed, nft.Dest(f).In(pods), nft.Protocol.Is(protocol.value()), mapped, nft.Masquerade)
-		}
+		// netfilter undoes the DNAT.
+		r.masqueradeMapped(chain, f, nft.Dest(f).In(pods))
 	}
 	r.rule(chain, nft.Dest(f).In(masquerade), nft.Masquerade)
 	// Whoever DNATed a connection may need to change its source too.
 	r.rule(chain, nft.NotDNATed, nft.Dest(f).In(keep), nft.KeepSource(f))
+}
+
+// masqueradeMapped covers the connections to mapped ports on a bridge that also match when. The nft
+// program can read the dialed port back from a saved ruleset only after a match on one protocol.
+func (r *ruleset) masqueradeMapped(chain string, f cluster.Family, when ...nft.Term) {
+	mapped := nft.Concat{nft.Dest(f), nft.Protocol, nft.DialedPort}.In(mappedSet.of(f))
+	for _, protocol := range Protocols() {
+		r.rule(chain, slices.Concat([]nft.Term{nft.DNATed}, when, []nft.Term{nft.Protocol.Is(protocol.value()), mapped, nft.Masquerade})...)
+	}
 }

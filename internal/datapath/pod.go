@@ -10,6 +10,7 @@ import (
 	"github.com/plumbline-cni/plumbline/internal/cluster"
 	"github.com/plumbline-cni/plumbline/internal/kernel/listener"
 	"github.com/plumbline-cni/plumbline/internal/kernel/nft"
+	"github.com/plumbline-cni/plumbline/internal/plan"
 )
 
 // A Pod is all that the node holds for one attachment. Its JSON form is part of a lease.
@@ -17,8 +18,19 @@ type Pod struct {
 	Veth      string       `json:"veth"`
 	Network   string       `json:"network"`
 	Link      cluster.Link `json:"link"`
-	Addresses []netip.Addr `json:"addresses"` // one per family
+	Addresses []netip.Addr `json:"addresses"` // one per family, but on the drop-in
 	Ports     []Port       `json:"ports,omitempty"`
+	// Hairpin is the pod's own choice, if it made one.
+	Hairpin *bool      `json:"hairpin,omitempty"`
+	DropIn  *DropInPod `json:"dropIn,omitempty"`
+}
+
+// HasHairpin reports whether the pod reaches itself through its own mapped port.
+func (p *Pod) HasHairpin(network *plan.Network) bool {
+	if p.Hairpin != nil && network.JobHairpin {
+		return *p.Hairpin
+	}
+	return network.Hairpin
 }
 
 // A Port maps a port of the node to one of the pod, in one family.
@@ -76,15 +88,28 @@ func (p *Pod) members() []nft.Member {
 	for _, a := range p.Addresses {
 		f, own := cluster.FamilyOf(a), nft.Addr(a)
 		source := []nft.Value{nft.Link(p.Veth), own}
-		if p.Link == cluster.Bridge {
+		switch {
+		case p.DropIn != nil:
+			if p.DropIn.Masquerade {
+				add(nft.Inet, masqueradedSet.of(f), []nft.Value{own})
+			}
+		case p.Link == cluster.Bridge:
 			add(nft.Bridge, sourcesSet.of(f), source)
 			if f == cluster.IPv6 {
 				add(nft.Bridge, targetsSet, []nft.Value{nft.Link(p.Veth), nft.Target(a)})
 			}
-		} else {
+		default:
 			add(nft.Inet, sourcesSet.of(f), source)
 		}
 		add(nft.Inet, selfSet.of(f), []nft.Value{own, own})
+		if p.Hairpin != nil && *p.Hairpin {
+			add(nft.Inet, hairpinOnSet.of(f), []nft.Value{own})
+		} else if p.Hairpin != nil {
+			add(nft.Inet, hairpinOffSet.of(f), []nft.Value{own})
+		}
+		if a != f.Addr(p.Addresses) {
+			continue // ports lead to a family's first address
+		}
 		for _, port := range p.Ports {
 			host, protocol, number := port.Host.Addr(), port.Protocol.value(), nft.Port(port.Host.Port())
 			switch {

@@ -21,6 +21,8 @@ const (
 	portsMap      name = "ports"       // protocol . host port : address . port
 	boundPortsMap name = "bound_ports" // host address . protocol . host port : address . port
 	mappedSet     name = "mapped"      // address . protocol . host port, on bridges only
+	hairpinOnSet  name = "hairpin_on"  // address of a pod that chose for itself
+	hairpinOffSet name = "hairpin_off"
 )
 
 func (n name) of(f cluster.Family) string { return string(n) + cluster.Pick(f, "4", "6") }
@@ -70,15 +72,16 @@ func tables(plans []*plan.Node, pods []*Pod) []nft.Table {
 	if len(plans) > 0 {
 		inet.guard(plans)
 		inet.noteDialedPorts()
-		inet.portMaps()
+		inet.portMaps(len(dropIns(plans)) > 0)
 		inet.sourceNAT(plans)
+		inet.dropIns(dropIns(plans))
 	}
 	for _, p := range plans {
 		if p.Steering != nil {
 			inet.steer(&p.Network, p.Steering, plans)
 		}
 	}
-	if slices.ContainsFunc(plans, func(p *plan.Node) bool { return p.Network.Link == cluster.Bridge }) {
+	if slices.ContainsFunc(plans, hasOwnBridge) {
 		bridge.guardPorts()
 	}
 	both := map[nft.Family]*ruleset{nft.Inet: &inet, nft.Bridge: &bridge}

@@ -87,21 +87,25 @@ func (a *applier) forwarding() error {
 		if !usesFamily(a.Plans, f) {
 			continue
 		}
-		on := forwardingOn(f)
-		have, err := on.key.Get()
-		if err != nil {
-			return fmt.Errorf("pods need %s, which this node lacks: %w", f.Title(), err)
-		}
-		if f == cluster.IPv6 && have == "0" {
-			if err := a.keepRouterAdverts(); err != nil {
-				return err
-			}
-		}
-		if err := a.ensure(on); err != nil {
+		if err := a.forward(f); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (a *applier) forward(f cluster.Family) error {
+	on := forwardingOn(f)
+	have, err := on.key.Get()
+	if err != nil {
+		return fmt.Errorf("pods need %s, which this node lacks: %w", f.Title(), err)
+	}
+	if f == cluster.IPv6 && have == "0" {
+		if err := a.keepRouterAdverts(); err != nil {
+			return err
+		}
+	}
+	return a.ensure(on)
 }
 
 // keepRouterAdverts prepares for IPv6 forwarding. Turning that on drops the

@@ -64,7 +64,12 @@ func (k *Kernel) IsWired(veth string) (bool, error) {
 }
 
 // Unwire removes the veth, and with it the pod's interface and routes. The kernel takes some 20 ms over that.
-func (k *Kernel) Unwire(veth string) error { return k.route.Remove(veth) }
+func (k *Kernel) Unwire(veth string) error {
+	if veth == "" {
+		return nil
+	}
+	return k.route.Remove(veth)
+}
 
 // Wire connects the pod, and returns once packets can pass. It adds what is
 // missing from a connection that exists, and keeps what later plugins changed.
@@ -169,7 +174,7 @@ func (w *wirer) configure() error {
 
 func (w *wirer) raise() error {
 	if w.bridge != nil {
-		if err := w.join(w.bridge, w.outer, w.network.Hairpin); err != nil {
+		if err := w.join(w.bridge, w.outer, w.pod.HasHairpin(w.network)); err != nil {
 			return err
 		}
 	}

@@ -29,6 +29,8 @@ type Request struct {
 	Addresses []netip.Addr
 	// Ports with no host address are mapped in each of the pod's families.
 	Ports []datapath.Port
+	// Hairpin is the pod's own choice, if it made one.
+	Hairpin *bool
 	// Repair checks the whole node, and keeps an attachment's network, addresses and ports as they are.
 	Repair bool
 }
@@ -91,6 +93,9 @@ func (a *attacher) prepare() (err error) {
 		a.lease.Name = cmp.Or(a.lease.Name, a.old.Name)
 		if p := a.planOf(a.old.Network); a.req.Repair && p != nil {
 			a.network, a.lease.Pod = &p.Network, a.old.Pod
+			if !a.network.JobHairpin {
+				a.lease.Hairpin = nil
+			}
 			return nil
 		}
 	}
@@ -98,11 +103,26 @@ func (a *attacher) prepare() (err error) {
 		return err
 	}
 	a.lease.Pod = datapath.Pod{Veth: key, Network: a.network.Name, Link: a.network.Link}
+	if a.lease.Hairpin, err = ownHairpin(a.req.Hairpin, a.network.Hairpin, a.network.JobHairpin); err != nil && !a.req.Repair {
+		return err
+	}
 	if a.lease.Ports, err = a.claimPorts(); err != nil {
 		return err
 	}
 	a.lease.Addresses, err = a.claimAddresses()
 	return err
+}
+
+// ownHairpin returns the pod's choice, if it may make one. It may always ask for what it would get anyway.
+func ownHairpin(asked *bool, usual, allowed bool) (*bool, error) {
+	switch {
+	case allowed:
+		return asked, nil
+	case asked == nil || *asked == usual:
+		return nil, nil
+	}
+	return nil, fmt.Errorf("%w: the job asks for hairpin %t, and this node lets no job choose: set pods.jobHairpin in its spec, or remove the argument",
+		ErrUnfit, *asked)
 }
 
 func (a *attacher) commit() (*datapath.Wiring, error) {

@@ -1,53 +1,30 @@
 package node
 
 import (
-	"encoding/json"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 
+	"github.com/plumbline-cni/plumbline/internal/cluster"
+	"github.com/plumbline-cni/plumbline/internal/netconf"
 	"github.com/plumbline-cni/plumbline/internal/plan"
 )
 
 const conflistName = "10-plumbline.conflist"
 
-// A conflist is our CNI file. It holds no settings, only the way to the stored
-// plan, so that a copy which a runtime has cached can never be out of date.
-type conflist struct {
-	CNIVersion string  `json:"cniVersion"`
-	Name       string  `json:"name"`
-	Plugins    []entry `json:"plugins"`
-}
-
-type entry struct {
-	Type         string          `json:"type"`
-	Managed      bool            `json:"managed"`
-	StateDir     string          `json:"stateDir"`
-	Capabilities map[string]bool `json:"capabilities"`
-}
-
-func conflistFile(dirs Dirs) (file, error) {
-	data, err := json.MarshalIndent(conflist{
-		CNIVersion: "1.0.0",
-		Name:       plan.NetworkName,
-		Plugins: []entry{{
-			Type: pluginName, Managed: true, StateDir: dirs.State,
-			Capabilities: map[string]bool{"portMappings": true, "ips": true},
-		}},
-	}, "", "  ")
+// conflistFile returns our CNI file, checked.
+func conflistFile(pods *cluster.Pods, want *plan.Node, dirs Dirs, out *Outcome) (file, error) {
+	list, err := netconf.For(pods, &want.Network, dirs.State)
 	if err != nil {
-		return file{}, fmt.Errorf("encode the CNI file: %w", err)
+		return file{}, err
 	}
-	return file{path: filepath.Join(dirs.CNIConf, conflistName), data: append(data, '\n'), mode: 0o644, flag: "--cni-conf-dir"}, nil
-}
-
-// pointsAt reports whether a CNI file leads to the plan in stateDir.
-func pointsAt(data []byte, stateDir string) bool {
-	var list conflist
-	return json.Unmarshal(data, &list) == nil && slices.ContainsFunc(list.Plugins, func(e entry) bool {
-		return e.Type == pluginName && e.Managed && e.StateDir == stateDir
-	})
+	// A runtime finds a plugin missing only once a pod is placed. It may search other directories too.
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(list.Types))) {
+		if _, err := os.Stat(filepath.Join(dirs.CNIBin, name)); err != nil && name != pluginName {
+			out.note("the CNI file names the plugin %s, which is not in %s: pods will fail unless the runtime finds it elsewhere", name, dirs.CNIBin)
+		}
+	}
+	return file{path: filepath.Join(dirs.CNIConf, conflistName), data: list.Data, mode: 0o644, flag: "--cni-conf-dir"}, nil
 }
 
 // firstNetwork returns the file that a Kubernetes runtime would take from confDir.

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 
 	"github.com/plumbline-cni/plumbline/internal/host"
+	"github.com/plumbline-cni/plumbline/internal/netconf"
 )
 
 // asideSuffix makes a CNI file one that no runtime reads.
@@ -61,7 +62,7 @@ func setAside(confDirs []string, stateDir string, out *Outcome) (paths []string,
 		case errors.Is(err, fs.ErrNotExist):
 		case err != nil:
 			return paths, fmt.Errorf("read the CNI file: %w", err)
-		case !pointsAt(data, stateDir):
+		case !netconf.PointsAt(data, stateDir):
 			out.note("%s stays, since it does not point at the plan in %s", path, stateDir)
 		default:
 			if err := os.Rename(path, path+asideSuffix); err != nil {

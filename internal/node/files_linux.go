@@ -11,9 +11,11 @@ import (
 
 	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
+
+	"github.com/plumbline-cni/plumbline/internal/netconf"
 )
 
-const pluginName = "plumbline-cni"
+const pluginName = netconf.PluginName
 
 // complete fills in the defaults and makes the paths absolute, as a runtime starts the plugin elsewhere.
 func (d Dirs) complete(confDir string) (Dirs, error) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
 	"github.com/plumbline-cni/plumbline/internal/discover"
+	"github.com/plumbline-cni/plumbline/internal/netconf"
 	"github.com/plumbline-cni/plumbline/internal/plan"
 )
 
@@ -47,7 +48,7 @@ func (d Dirs) Installed() error {
 	if info, err := os.Stat(plugin); err != nil || !info.Mode().IsRegular() || info.Mode()&0o100 == 0 {
 		return fmt.Errorf("%s is missing, or not a program", plugin)
 	}
-	if data, err := os.ReadFile(config); err != nil || !pointsAt(data, d.State) {
+	if data, err := os.ReadFile(config); err != nil || !netconf.PointsAt(data, d.State) {
 		return fmt.Errorf("%s is missing, or does not point at the plan in %s", config, d.State)
 	}
 	return nil

@@ -39,10 +39,6 @@ func up(ctx context.Context, r Request, out *Outcome) error {
 	if err != nil {
 		return err
 	}
-	if r.DryRun {
-		out.Plan, out.PlanText = want, datapath.Describe(want)
-		return nil
-	}
 	confDir := KubernetesConfDir
 	if c.Orchestrator.V == cluster.Nomad {
 		confDir = NomadConfDir
@@ -51,7 +47,15 @@ func up(ctx context.Context, r Request, out *Outcome) error {
 	if err != nil {
 		return err
 	}
-	if err := apply(want, dirs, out); err != nil {
+	config, err := conflistFile(&s.pool.Pods, want, dirs, out)
+	if err != nil {
+		return err
+	}
+	if r.DryRun {
+		out.Plan, out.PlanText = want, fmt.Sprintf("%s\n%s:\n%s", datapath.Describe(want), config.path, config.data)
+		return nil
+	}
+	if err := apply(want, config, dirs, out); err != nil {
 		return err
 	}
 	if first := firstNetwork(dirs.CNIConf); first != conflistName && c.Orchestrator.V == cluster.Kubernetes {
@@ -61,12 +65,8 @@ func up(ctx context.Context, r Request, out *Outcome) error {
 	return nil
 }
 
-func apply(want *plan.Node, dirs Dirs, out *Outcome) error {
+func apply(want *plan.Node, config file, dirs Dirs, out *Outcome) error {
 	plugin, err := pluginFile(dirs.CNIBin)
-	if err != nil {
-		return err
-	}
-	config, err := conflistFile(dirs)
 	if err != nil {
 		return err
 	}
@@ -84,6 +84,7 @@ func apply(want *plan.Node, dirs Dirs, out *Outcome) error {
 	if err != nil {
 		return err
 	}
+	out.Notes = append(out.Notes, datapath.Unreachable(want)...)
 	for _, f := range files {
 		if err := f.write(); err != nil {
 			return fmt.Errorf("write %s: %w", f.path, err)

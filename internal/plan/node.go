@@ -39,7 +39,7 @@ func For(c *cluster.Cluster, facts Facts) (*Node, error) {
 	p := planner{cluster: c, pool: pool, pods: pods, profile: pods.Dataplane.V.Profile(), facts: facts}
 	p.node = &Node{Network: Network{
 		Name: NetworkName, Addresses: pods.Addresses.V, Link: pods.Link.V, Hairpin: pods.Hairpin.V,
-		MTU: p.linkMTU(&facts.Links[0]),
+		MTU: p.linkMTU(&facts.Links[0]), JobHairpin: pods.JobHairpin.V, OpenFirewall: pods.OpenFirewall.V,
 	}}
 	if !pods.Addresses.Known() {
 		return p.node, nil

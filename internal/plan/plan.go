@@ -38,6 +38,12 @@ type Network struct {
 	Link      cluster.Link          `json:"link"`
 	MTU       int                   `json:"mtu"`
 	Hairpin   bool                  `json:"hairpin"`
+	// JobHairpin lets a pod's own choice take the place of Hairpin.
+	JobHairpin bool `json:"jobHairpin,omitempty"`
+	// OpenFirewall accepts the pods' traffic in a host firewall that drops forwarding.
+	OpenFirewall bool `json:"openFirewall"`
+	// DropIn is set if the stand-ins for the reference plugins made the network.
+	DropIn *DropIn `json:"dropIn,omitempty"`
 	// Stacks has one entry per family, the primary first. A pod gets one address from each.
 	Stacks []Stack `json:"stacks"`
 }

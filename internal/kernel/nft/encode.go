@@ -45,6 +45,10 @@ func (h *Hook) encode() attrs {
 }
 
 func (t *Table) newRule(chain string, r Rule) (nfnetlink.Message, error) {
+	return t.commentedRule(chain, r, r.digest(t.Family))
+}
+
+func (t *Table) commentedRule(chain string, r Rule, comment string) (nfnetlink.Message, error) {
 	var list attrs
 	for _, term := range r.complete(t.Family) {
 		for _, e := range term.exprs {
@@ -56,7 +60,7 @@ func (t *Table) newRule(chain string, r Rule) (nfnetlink.Message, error) {
 		}
 	}
 	a := attrs{}.Text(unix.NFTA_RULE_CHAIN, chain).Nest(unix.NFTA_RULE_EXPRESSIONS, list).
-		Bytes(unix.NFTA_RULE_USERDATA, userdata.AppendString(nil, userdata.TypeComment, r.digest(t.Family)))
+		Bytes(unix.NFTA_RULE_USERDATA, userdata.AppendString(nil, userdata.TypeComment, comment))
 	about := fmt.Sprintf("add rule `%s` to", r.text(t.Family))
 	return t.message(unix.NFT_MSG_NEWRULE, unix.NLM_F_CREATE|unix.NLM_F_APPEND, about, a), nil
 }

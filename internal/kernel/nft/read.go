@@ -22,7 +22,7 @@ func (c Conn) list(t *Table, kind uint8, what string, filter attrs) ([]attrs, er
 	for range attempts {
 		var replies []attrs
 		err = c.Socket.Do(t.message(kind, unix.NLM_F_DUMP, "list "+what+" of", filter), func(a attrs) {
-			if a.GetText(unix.NFTA_TABLE_NAME) == t.Name { // some dumps ignore the filter
+			if a.GetText(unix.NFTA_TABLE_NAME) == t.Name || t.Name == "" { // some dumps ignore the filter
 				replies = append(replies, bytes.Clone(a))
 			}
 		})

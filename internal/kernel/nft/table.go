@@ -36,10 +36,16 @@ const (
 )
 
 func (f Family) String() string {
-	if f == Bridge {
+	switch f {
+	case Bridge:
 		return "bridge"
+	case IP:
+		return "ip"
+	case IP6:
+		return "ip6"
+	default:
+		return "inet"
 	}
-	return "inet"
 }
 
 // A Table is all that one table should hold. One without chains should not exist.
@@ -214,7 +220,7 @@ func (r Rule) complete(f Family) Rule {
 	var out Rule
 	var tested network
 	for _, t := range r {
-		if t.needs != anyNetwork && t.needs != tested {
+		if t.needs != anyNetwork && t.needs != tested && f != IP && f != IP6 {
 			tested = t.needs
 			test := tested.test(f)
 			// nft infers the test, but on a bridge one that does not look inside a VLAN tag.

@@ -87,6 +87,9 @@ func Link(name string) Value {
 	return Value{strconv.Quote(name), data}
 }
 
+// WholeLink is [Link] without the padding, as iptables reads a name. It cannot be in a set.
+func WholeLink(name string) Value { return Value{strconv.Quote(name), append([]byte(name), 0)} }
+
 // LinkPrefix stands for every link whose name starts so. It cannot be in a set.
 func LinkPrefix(prefix string) Value { return Value{strconv.Quote(prefix + "*"), []byte(prefix)} }
 
