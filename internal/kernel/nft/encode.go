@@ -72,6 +72,9 @@ func (t *Table) encodeExpr(e expr.Any) ([]byte, error) {
 			Bytes(unix.NFTA_CT_DIRECTION, []byte{byte(ct.Direction)})
 		return attrs{}.Text(unix.NFTA_EXPR_NAME, "ct").Nest(unix.NFTA_EXPR_DATA, data), nil
 	}
+	if masq, ok := e.(*expr.Masq); ok && masq.ToPorts && masq.FullyRandom {
+		return encodeMasq(masq), nil
+	}
 	return expr.Marshal(byte(t.Family), e)
 }
 
