@@ -116,7 +116,8 @@ func TestApplyWorksByDifferences(t *testing.T) {
 		"removed neighbor 10.88.1.1 on plumbline.vx",
 		"removed neighbor fd00:88:0:1::1 on plumbline.vx",
 		"removed route fd00:88:0:1::/64 via fd00:88:0:1::1 dev plumbline.vx src fd00:88::1",
-		"removed rule ipv4 priority 4201 fwmark 0x2/0x3f lookup 4202")
+		"removed rule ipv4 priority 4201 fwmark 0x2/0x3f lookup 4202",
+		"wrote set nodes4 of nftables table inet plumbline")
 	wantChanges(t, apply(t, k, state))
 
 	own.Tunnel.VNI++

@@ -37,6 +37,7 @@ func (r *ruleset) guard(plans []*plan.Node) {
 		if t := p.Tunnel; t != nil {
 			r.rule(fromPod, nft.Protocol.Is(nft.UDP), nft.DestPort.Is(nft.Port(uint16(t.Port))),
 				nft.VXLANID.Is(nft.VNI(uint32(t.VNI))), nft.Drop)
+			r.guardTunnel(t)
 		}
 	}
 

@@ -60,6 +60,14 @@ type neighbor struct {
 	mac [6]byte
 }
 
+func (n neighbor) encode(link netlink.Link, family int) *netlink.Neigh {
+	entry := &netlink.Neigh{LinkIndex: link.Attrs().Index, Family: family, State: netlink.NUD_PERMANENT, IP: n.ip.AsSlice(), HardwareAddr: n.mac[:]}
+	if family == unix.AF_BRIDGE {
+		entry.Flags = netlink.NTF_SELF
+	}
+	return entry
+}
+
 // neighbors makes the link's permanent entries of the family exactly those wanted.
 func (a *applier) neighbors(link netlink.Link, family int, what string, want []neighbor) error {
 	list, err := a.route.Neighbors(link, family)
@@ -86,11 +94,7 @@ func (a *applier) neighbors(link netlink.Link, family int, what string, want []n
 			continue
 		}
 		delete(missing, n)
-		entry := &netlink.Neigh{LinkIndex: link.Attrs().Index, Family: family, State: netlink.NUD_PERMANENT, IP: n.ip.AsSlice(), HardwareAddr: n.mac[:]}
-		if family == unix.AF_BRIDGE {
-			entry.Flags = netlink.NTF_SELF
-		}
-		if err := a.did(a.route.NeighSet(entry), add, "%s %s on %s", what, n.ip, plan.TunnelLink); err != nil {
+		if err := a.did(a.route.NeighSet(n.encode(link, family)), add, "%s %s on %s", what, n.ip, plan.TunnelLink); err != nil {
 			return err
 		}
 	}

@@ -34,8 +34,32 @@ func (p *planner) routeMembers() error {
 				p.routeMember(m, &stack)
 			}
 		}
+		if t := p.node.Tunnel; t != nil {
+			t.admit(m)
+		}
 	}
 	return nil
+}
+
+// admit lets a member that was just routed send through the tunnel. It may, even
+// if this node reaches it directly: its pool's routing can differ.
+func (t *Tunnel) admit(m Member) {
+	for _, a := range m.Addresses {
+		isRemote := len(t.Remotes) > 0 && t.Remotes[len(t.Remotes)-1].Underlay == a
+		if a.Is4() == t.Local.Is4() && !isRemote {
+			t.Senders = append(t.Senders, a)
+		}
+	}
+}
+
+// Known lists every address from which the tunnel accepts packets, each once.
+func (t *Tunnel) Known() []netip.Addr {
+	known := slices.Clone(t.Senders)
+	for _, r := range t.Remotes {
+		known = append(known, r.Underlay)
+	}
+	slices.SortFunc(known, netip.Addr.Compare)
+	return slices.Compact(known)
 }
 
 // checkMembers refuses blocks whose routes would take over what is not theirs.
@@ -75,7 +99,9 @@ func (p *planner) tunnel() error {
 	var local netip.Addr
 	for _, f := range []cluster.Family{primary, cluster.Pick(primary, cluster.IPv6, cluster.IPv4)} {
 		own := f.Addr(p.facts.NodeIPs)
-		reachesAll := !slices.ContainsFunc(p.facts.Members, func(m Member) bool { return !f.Addr(m.Addresses).IsValid() })
+		reachesAll := !slices.ContainsFunc(p.facts.Members, func(m Member) bool {
+			return len(m.Addresses) > 0 && !f.Addr(m.Addresses).IsValid()
+		})
 		if own.IsValid() && (reachesAll || !local.IsValid()) {
 			local = own
 			if reachesAll {

@@ -120,6 +120,8 @@ type Tunnel struct {
 	// Addresses go on the device, as the node's own source inside the tunnel.
 	Addresses []netip.Addr `json:"addresses"`
 	Remotes   []Remote     `json:"remotes,omitempty"`
+	// Senders are the members' addresses from which the tunnel accepts packets, besides those of Remotes.
+	Senders []netip.Addr `json:"senders,omitempty"`
 }
 
 // A Remote is another node's end of the tunnel.
