@@ -109,7 +109,7 @@ func (l *loop) setUp(ctx context.Context, s *Spec) (changes []string, err error)
 		if err := l.canRoute(r.Blocks); err != nil {
 			return nil, err
 		}
-		members = members.within(bounds{s.ranges(), r.Blocks, addressesOf(id.Links)})
+		members = members.within(bounds{s.ranges(), r.Blocks, subnetsOf(id.Links)})
 		r.Members = members.list()
 	}
 	if ours && l.Prepare != nil {
@@ -161,6 +161,25 @@ func addressesOf(links []plan.Link) (all []netip.Addr) {
 		}
 	}
 	return all
+}
+
+func subnetsOf(links []plan.Link) (all []netip.Prefix) {
+	for _, link := range links {
+		all = append(all, link.Addresses...)
+	}
+	return all
+}
+
+// ownRefusal objects to this node's own blocks as the others will, since there may be no others.
+func (l *loop) ownRefusal() []Refusal {
+	s := cmp.Or(l.good, l.next)
+	if l.self == nil || s == nil || len(l.Request.Blocks) > 0 || !slices.ContainsFunc(s.Cluster.Nodes, routesMembers) || l.inStep {
+		return nil
+	}
+	if reason := newMembership(bounds{ranges: s.ranges()}).objection(*l.self); reason != "" {
+		return []Refusal{{*l.self, reason}}
+	}
+	return nil
 }
 
 func holdsAny(held []netip.Prefix, addresses []netip.Addr) bool {

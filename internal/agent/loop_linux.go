@@ -45,6 +45,8 @@ type loop struct {
 	identity node.Identity
 	// inStep means that the last pass applied all that is known, so that members can be changed alone.
 	inStep bool
+	// patched means that members were changed alone, and the stored plan lags.
+	patched bool
 	// rules identifies the kernel's rules as they were before the last full pass looked at them.
 	rules string
 
@@ -192,6 +194,7 @@ func (l *loop) membersPass() bool {
 		if !done || err != nil {
 			return false
 		}
+		l.patched = true
 		l.status.passed("members", time.Since(start))
 	}
 	if l.tellMembers() {
@@ -216,7 +219,9 @@ func (l *loop) fullPass(ctx context.Context, asked bool) time.Duration {
 	l.rules = l.rulesNow()
 	l.tellMembers()
 	changes = append(changes, l.observe(broken)...)
-	drift := len(changes) > 0 && !asked && !more && len(heard) == 0 && wasInStep == l.inStep
+	onlyStored := l.patched && len(changes) == 1
+	l.patched = false
+	drift := len(changes) > 0 && !onlyStored && !asked && !more && len(heard) == 0 && wasInStep == l.inStep
 	l.tellChanges(changes, drift)
 	l.status.passed("full", time.Since(start))
 	spent := cpuTime() - before
@@ -241,7 +246,7 @@ func (l *loop) tellChanges(changes []string, drift bool) {
 
 // tellMembers brings the report's refusals up to date, and reports whether they changed.
 func (l *loop) tellMembers() bool {
-	was, now := l.report.Refused, l.members.refusals()
+	was, now := l.report.Refused, append(l.ownRefusal(), l.members.refusals()...)
 	l.status.members.Set(float64(len(l.members.admitted)))
 	l.status.refused.Set(float64(len(now)))
 	reasons := map[string]string{}

@@ -18,9 +18,8 @@ type Change struct{ Old, New plan.Member }
 type bounds struct {
 	// ranges are the pod ranges of all pools.
 	ranges []netip.Prefix
-	// blocks and addresses are this node's own.
-	blocks    []netip.Prefix
-	addresses []netip.Addr
+	// blocks and addresses are this node's own. Each address has its subnet's length.
+	blocks, addresses []netip.Prefix
 }
 
 func (b bounds) equal(other bounds) bool {
@@ -35,6 +34,8 @@ type membership struct {
 	refused  map[string]Refusal
 	// claims are the admitted blocks in order. None overlaps another.
 	claims []claim
+	// holders counts the admitted members that have each address.
+	holders map[netip.Addr]int
 	// held is the news so far, while there is nothing to judge it by.
 	held news
 }
@@ -45,7 +46,7 @@ type claim struct {
 }
 
 func newMembership(b bounds) *membership {
-	return &membership{bounds: b, admitted: map[string]plan.Member{}, refused: map[string]Refusal{}}
+	return &membership{bounds: b, admitted: map[string]plan.Member{}, refused: map[string]Refusal{}, holders: map[netip.Addr]int{}}
 }
 
 func sameMember(a, b plan.Member) bool {
@@ -126,6 +127,11 @@ func (m *membership) drop(name string, before map[string]plan.Member) {
 	}
 	m.remember(name, before)
 	delete(m.admitted, name)
+	for _, a := range old.Addresses {
+		if m.holders[a]--; m.holders[a] == 0 {
+			delete(m.holders, a)
+		}
+	}
 	for _, block := range old.PodCIDRs {
 		i := m.place(block)
 		m.claims = slices.Delete(m.claims, i, i+1)
@@ -143,6 +149,9 @@ func (m *membership) put(member plan.Member, before map[string]plan.Member) {
 	}
 	m.remember(member.Name, before)
 	m.admitted[member.Name] = member
+	for _, a := range member.Addresses {
+		m.holders[a]++
+	}
 	for _, block := range member.PodCIDRs {
 		m.claims = slices.Insert(m.claims, m.place(block), claim{block, member.Name})
 	}
@@ -157,10 +166,12 @@ func (m *membership) place(block netip.Prefix) int {
 func (m *membership) objection(member plan.Member) string {
 	for _, a := range member.Addresses {
 		switch {
-		case slices.Contains(m.addresses, a):
+		case slices.ContainsFunc(m.addresses, func(own netip.Prefix) bool { return own.Addr() == a }):
 			return fmt.Sprintf("its address %s is this node's", a)
 		case !a.IsValid() || a.IsUnspecified() || a.IsLoopback() || a.IsMulticast() || a.Zone() != "" || a.Is4In6():
 			return fmt.Sprintf("%s cannot be a node's address", a)
+		case prefixes.Contain(member.PodCIDRs, a) || prefixes.Contain(m.blocks, a) || m.overlapping(prefixes.Single(a)) != nil:
+			return fmt.Sprintf("its address %s lies in a block of pods", a)
 		}
 	}
 	for n, block := range member.PodCIDRs {
@@ -173,15 +184,25 @@ func (m *membership) objection(member plan.Member) string {
 			return fmt.Sprintf("its block %s overlaps this node's", block)
 		case prefixes.Overlap(member.PodCIDRs[:n], block):
 			return fmt.Sprintf("its block %s overlaps another of its own", block)
+		case prefixes.Overlap(m.addresses, block):
+			return fmt.Sprintf("its block %s overlaps one of this node's subnets", block)
 		}
-		i := m.place(block)
-		for _, c := range m.claims[max(i-1, 0):min(i+1, len(m.claims))] {
-			if c.block.Overlaps(block) {
-				return fmt.Sprintf("its block %s overlaps %s of node %q", block, c.block, c.owner)
-			}
+		if c := m.overlapping(block); c != nil {
+			return fmt.Sprintf("its block %s overlaps %s of node %q", block, c.block, c.owner)
 		}
 	}
 	return ""
+}
+
+// overlapping returns an admitted claim that overlaps the range, or nil.
+func (m *membership) overlapping(p netip.Prefix) *claim {
+	at := m.place(p)
+	for i := max(at-1, 0); i < min(at+1, len(m.claims)); i++ {
+		if m.claims[i].block.Overlaps(p) {
+			return &m.claims[i]
+		}
+	}
+	return nil
 }
 
 // list returns the admitted members by name. It is never nil.
