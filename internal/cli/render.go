@@ -32,7 +32,8 @@ func renderCommand(a *app) *cobra.Command {
 	var force bool
 	var names []string
 	var table strings.Builder
-	for _, t := range targets() {
+	all := targets()
+	for _, t := range all {
 		names = append(names, t.Name)
 		fmt.Fprintf(&table, "\n  %-18s %s", t.Name, t.Summary)
 	}
@@ -50,6 +51,13 @@ writes nothing, if the check finds an error. The targets are:
 			if !slices.Contains(names, args[0]) {
 				return fmt.Errorf("there is no target %q\n\t%s", args[0], spelling.Hint(args[0], names))
 			}
+			for _, t := range all {
+				for _, o := range t.Options {
+					if t.Name != args[0] && cmd.Flags().Changed(o.Name) {
+						return fmt.Errorf("--%s is for the target %s\n\tleave it out", o.Name, t.Name)
+					}
+				}
+			}
 			return needsFiles(cmd, args[1:])
 		},
 		ValidArgsFunction: func(_ *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
@@ -63,7 +71,7 @@ writes nothing, if the check finds an error. The targets are:
 			if err != nil {
 				return err
 			}
-			text, err := render(targets()[slices.Index(names, args[0])], w.Cluster, pool)
+			text, err := render(all[slices.Index(names, args[0])], w.Cluster, pool)
 			if err != nil {
 				return err
 			}
@@ -83,6 +91,11 @@ writes nothing, if the check finds an error. The targets are:
 	}
 	cmd.Flags().StringVar(&pool, "pool", "", "render this pool's settings alone")
 	cmd.Flags().BoolVar(&force, "force", false, "render even if the check finds errors")
+	for _, t := range all {
+		for _, o := range t.Options {
+			cmd.Flags().StringVar(o.Value, o.Name, *o.Value, "for "+t.Name+": "+o.Usage)
+		}
+	}
 	return cmd
 }
 

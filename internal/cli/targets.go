@@ -11,6 +11,7 @@ import (
 	"github.com/plumbline-cni/plumbline/internal/convert/eks"
 	"github.com/plumbline-cni/plumbline/internal/convert/ipmasq"
 	"github.com/plumbline-cni/plumbline/internal/convert/kops"
+	"github.com/plumbline-cni/plumbline/internal/convert/kubernetes"
 	"github.com/plumbline-cni/plumbline/internal/convert/nomad"
 	"github.com/plumbline-cni/plumbline/internal/convert/terraform"
 )
@@ -24,6 +25,7 @@ func targets() []convert.Target {
 		eks.Targets(),
 		ipmasq.Targets(),
 		kops.Targets(),
+		kubernetes.Targets(),
 		nomad.Targets(),
 		terraform.Targets(),
 	)

@@ -12,6 +12,8 @@ import (
 // checked. Each pool's Pods is complete; the top-level Pods stays as it was written.
 type Cluster struct {
 	Description
+	// Given is the description before any default was filled in.
+	Given   Description
 	subnets map[string]*Subnet
 }
 

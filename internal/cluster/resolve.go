@@ -20,7 +20,7 @@ type resolver struct {
 
 // newResolver resolves the pods. They come first, as their ranges and families decide those of the stand-ins.
 func newResolver(d Description) *resolver {
-	r := &resolver{Cluster: &Cluster{Description: Merge(d)}}
+	r := &resolver{Cluster: &Cluster{Description: Merge(d), Given: d}}
 	r.Orchestrator.orDefault(Kubernetes, r.Pos)
 	r.Network.Pos = r.Network.Pos.Or(r.Pos)
 	r.Services.Pos = r.Services.Pos.Or(r.Pos)

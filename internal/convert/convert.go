@@ -46,4 +46,12 @@ type Target struct {
 	// Render writes the settings of the pools, of which there is at least one.
 	// What the target cannot express is a [cluster.Problems].
 	Render func(c *cluster.Cluster, pools []*cluster.Pool) ([]byte, error)
+	// Options are what the target needs and a spec cannot say.
+	Options []Option
+}
+
+// An Option is a flag of render's for one target. Value holds the default, and is set before Render is called.
+type Option struct {
+	Name, Usage string
+	Value       *string
 }

@@ -1,0 +1,17 @@
+# From the top of the repository:
+#   docker build -f deploy/Dockerfile -t localhost/plumbline:0.1.0 .
+FROM --platform=$BUILDPLATFORM golang:1.26 AS build
+WORKDIR /src
+COPY go.mod go.sum ./
+RUN go mod download
+COPY Makefile ./
+COPY cmd cmd
+COPY internal internal
+ARG TARGETARCH
+ARG VERSION
+RUN GOARCH=$TARGETARCH make build VERSION=$VERSION
+
+# The agent installs the plugin that it finds beside itself.
+FROM scratch
+COPY --from=build /src/bin/plumbline /src/bin/plumbline-cni /usr/local/bin/
+ENTRYPOINT ["/usr/local/bin/plumbline"]

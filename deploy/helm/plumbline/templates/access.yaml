@@ -1,0 +1,55 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: plumbline
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {app.kubernetes.io/name: plumbline}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: plumbline
+  labels: {app.kubernetes.io/name: plumbline}
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  # Labels, an annotation and NetworkUnavailable. This gives no right to a Node's spec.
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: plumbline
+  labels: {app.kubernetes.io/name: plumbline}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: plumbline}
+subjects:
+  - kind: ServiceAccount
+    name: plumbline
+    namespace: {{ .Release.Namespace | quote }}
+---
+# Events about Nodes live in the namespace default.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: plumbline
+  namespace: default
+  labels: {app.kubernetes.io/name: plumbline}
+rules:
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: plumbline
+  namespace: default
+  labels: {app.kubernetes.io/name: plumbline}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: plumbline}
+subjects:
+  - kind: ServiceAccount
+    name: plumbline
+    namespace: {{ .Release.Namespace | quote }}
