@@ -76,6 +76,8 @@ type Capabilities struct {
 	// Ready means that a pod could start now: the kernel matches the plan, and the plugin and its file are in place.
 	Ready   bool
 	Hairpin bool
+	// JobHairpin means that a Nomad job may choose hairpin for itself. It is not among the labels.
+	JobHairpin bool
 	// Families has the primary first. Masquerade lists those of them that are masqueraded.
 	Families, Masquerade []cluster.Family
 	MTU                  int

@@ -9,6 +9,7 @@ import (
 
 	"github.com/plumbline-cni/plumbline/internal/datapath"
 	"github.com/plumbline-cni/plumbline/internal/discover"
+	"github.com/plumbline-cni/plumbline/internal/filestate"
 	"github.com/plumbline-cni/plumbline/internal/node"
 	"github.com/plumbline-cni/plumbline/internal/plan"
 )
@@ -31,7 +32,7 @@ type loop struct {
 	// kernel stays open for glances. All changes go through package host, under the node's lock.
 	kernel *datapath.Kernel
 
-	files, membersFile watched
+	files, membersFile filestate.State
 	// good is the last spec that was applied, and next a newer one that has not been yet. Either may be nil.
 	good, next *Spec
 	// reloadErr is why the files could not be read when they last changed.
@@ -50,9 +51,11 @@ type loop struct {
 	// rules identifies the kernel's rules as they were before the last full pass looked at them.
 	rules string
 
-	report  Report
-	notes   []string
-	waiting waiting
+	// settings is the hash of the last spec that was applied.
+	settings string
+	report   Report
+	notes    []string
+	waiting  waiting
 }
 
 func (l *loop) run(ctx context.Context) {
@@ -94,12 +97,17 @@ func (l *loop) run(ctx context.Context) {
 }
 
 // settled reports whether the files have changed, once they have stopped changing or have had two seconds to.
-func settled(ctx context.Context, files *watched) bool {
-	if !files.changed() {
+func settled(ctx context.Context, files *filestate.State) bool {
+	changed := func() bool {
+		before := *files
+		*files = filestate.Of(files.Paths...)
+		return !files.Equal(before)
+	}
+	if !changed() {
 		return false
 	}
 	for range 20 {
-		if !Sleep(ctx, settle) || !files.changed() {
+		if !Sleep(ctx, settle) || !changed() {
 			break
 		}
 	}
@@ -113,7 +121,7 @@ func (l *loop) rulesNow() string {
 }
 
 func (l *loop) readSpec() {
-	s, err := ReadSpec(l.files.paths)
+	s, err := ReadSpec(l.files.Paths)
 	if was := l.Spec.Cluster.Orchestrator.V; err == nil && s.Cluster.Orchestrator.V != was {
 		err = fmt.Errorf("the orchestrator was %s and is now %s: if that is meant, restart the agent", was, s.Cluster.Orchestrator.V)
 	}

@@ -6,11 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 	"strings"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
+	"github.com/plumbline-cni/plumbline/internal/datapath"
 	"github.com/plumbline-cni/plumbline/internal/host"
+	"github.com/plumbline-cni/plumbline/internal/netconf"
+	"github.com/plumbline-cni/plumbline/internal/node"
 	"github.com/plumbline-cni/plumbline/internal/plan"
 )
 
@@ -27,6 +31,14 @@ func (l *loop) observe(broken error) (mended []string) {
 		broken = fmt.Errorf("another program has changed %s", strings.Join(found.Damaged, ", "))
 		l.rules = "" // so that the next glance starts another pass
 	}
+	if found.Plan != nil && !l.foreign() {
+		if closed := datapath.Unreachable(found.Plan); len(closed) > 0 {
+			broken = errors.Join(broken, errors.New(strings.Join(closed, "\n")))
+		}
+		if l.inStep {
+			l.settings = hashSettings(found.Plan, l.identity.Pool)
+		}
+	}
 	l.status.outcome(kernelPart, broken)
 	l.status.pods.Set(float64(found.Pods))
 
@@ -42,7 +54,7 @@ func (l *loop) observe(broken error) (mended []string) {
 		unready = errors.New("the node has not been set up: the agent's log says why")
 	default:
 		if unready = l.Request.Dirs.Installed(); unready == nil {
-			c.Ready, c.Settings = true, l.settings(found.Plan)
+			c.Ready, c.JobHairpin, c.Settings = true, found.Plan.Network.JobHairpin, l.settings
 		}
 	}
 	c.MTU = min(c.MTU, l.carried(found.Plan))
@@ -80,20 +92,19 @@ func (l *loop) carried(p *plan.Node) int {
 	return mtu
 }
 
-// settings hashes how the plan treats pods, without what is one node's own: its blocks, links and members.
-func (l *loop) settings(p *plan.Node) string {
-	if l.identity.Pool == nil {
-		return "" // the plan is from before the agent started, and the spec could not be applied
-	}
-	network, pods := p.Network, &l.identity.Pool.Pods
+// hashSettings hashes how the plan and the CNI file treat pods, without what is one node's own: its blocks, links and members.
+func hashSettings(p *plan.Node, pool *cluster.Pool) string {
+	network := p.Network
 	network.Stacks = slices.Clone(network.Stacks)
 	for i := range network.Stacks {
 		stack := &network.Stacks[i]
-		stack.Blocks, stack.NAT = nil, stack.NAT[1:] // the first decision is for the node's own blocks
+		anyBlock := netip.MustParsePrefix(cluster.Pick(stack.Family, "192.0.2.0/24", "2001:db8::/64"))
+		stack.Blocks, stack.NAT = []plan.Block{plan.BlockOf(anyBlock)}, stack.NAT[1:] // the first decision is for the node's own blocks
 	}
-	parts := []any{network, pods.Chain.Values(), pods.Template.V}
-	if routesMembers(*l.identity.Pool) {
-		parts = append(parts, pods.Routing.IPv4.V, pods.Routing.IPv6.V)
+	file, _ := netconf.For(&pool.Pods, &network, node.DefaultStateDir) // it has just been made with the node's own values
+	parts := []any{network, file.Data}
+	if routesMembers(*pool) {
+		parts = append(parts, pool.Pods.Routing.IPv4.V, pool.Pods.Routing.IPv6.V)
 	}
 	sum := sha256.New()
 	_ = json.NewEncoder(sum).Encode(parts) // the plan has been through JSON, and the rest is text

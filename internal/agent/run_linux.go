@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/plumbline-cni/plumbline/internal/datapath"
+	"github.com/plumbline-cni/plumbline/internal/filestate"
 )
 
 // Run keeps the node set up until ctx ends. It fails only if it cannot start: later
@@ -59,7 +60,7 @@ func newLoop(c Config) (_ *loop, err error) {
 		}
 	}
 	if c.MembersFile != "" {
-		l.membersFile = watch(c.MembersFile)
+		l.membersFile = filestate.Of(c.MembersFile)
 		if err := l.readMembersFile(); err != nil {
 			return nil, err
 		}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
+	"github.com/plumbline-cni/plumbline/internal/filestate"
 	"github.com/plumbline-cni/plumbline/internal/input"
 	"github.com/plumbline-cni/plumbline/internal/plan"
 	"github.com/plumbline-cni/plumbline/internal/spec"
@@ -16,12 +17,12 @@ import (
 type Spec struct {
 	Cluster     *cluster.Cluster
 	description cluster.Description
-	files       watched
+	files       filestate.State
 }
 
 // ReadSpec reads and merges the files.
 func ReadSpec(paths []string) (*Spec, error) {
-	s := &Spec{files: watch(paths...)}
+	s := &Spec{files: filestate.Of(paths...)}
 	files, err := readAgainLater(paths)
 	if err != nil {
 		return nil, err
@@ -73,30 +74,3 @@ func (s *Spec) ranges() (all []netip.Prefix) {
 
 // routesMembers reports whether a node of the pool needs to know the others.
 func routesMembers(pool cluster.Pool) bool { return pool.Pods.Addresses.V == cluster.NodeBlocks }
-
-// watched is some files as they were last seen. They are polled through their links, which
-// also sees a ConfigMap's swap, an editor's rename and a directory that was mounted later.
-type watched struct {
-	paths []string
-	seen  []os.FileInfo // nil where there was no file
-}
-
-func watch(paths ...string) watched {
-	w := watched{paths, make([]os.FileInfo, len(paths))}
-	for i, path := range paths {
-		w.seen[i], _ = os.Stat(path) // reading it will say what is wrong
-	}
-	return w
-}
-
-// changed reports whether any file differs from when it was last seen, and looks again.
-func (w *watched) changed() bool {
-	before := w.seen
-	*w = watch(w.paths...)
-	return !slices.EqualFunc(before, w.seen, func(a, b os.FileInfo) bool {
-		if a == nil || b == nil {
-			return a == b
-		}
-		return os.SameFile(a, b) && a.ModTime().Equal(b.ModTime()) && a.Size() == b.Size() && a.Mode() == b.Mode()
-	})
-}

@@ -17,7 +17,7 @@ import (
 	"github.com/plumbline-cni/plumbline/internal/prefixes"
 )
 
-func agentCommands(a *app) []*cobra.Command { return []*cobra.Command{agentCommand(a)} }
+func agentCommands(a *app) []*cobra.Command { return []*cobra.Command{agentCommand(a), nomadCommand(a)} }
 
 type agentFlags struct {
 	config     agent.Config
@@ -88,7 +88,7 @@ func (f *agentFlags) read(paths []string) (err error) {
 		return err
 	}
 	if c.Spec.Cluster.Orchestrator.V == cluster.Nomad {
-		return nil
+		return connectNomad(c)
 	}
 	return f.kubernetes.connect(c)
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	nomadagent "github.com/plumbline-cni/plumbline/internal/agent/nomad"
 	"github.com/plumbline-cni/plumbline/internal/convert"
 	"github.com/plumbline-cni/plumbline/internal/convert/awsnode"
 	"github.com/plumbline-cni/plumbline/internal/convert/cilium"
@@ -27,6 +28,7 @@ func targets() []convert.Target {
 		kops.Targets(),
 		kubernetes.Targets(),
 		nomad.Targets(),
+		nomadagent.Targets(),
 		terraform.Targets(),
 	)
 	slices.SortFunc(all, func(a, b convert.Target) int { return strings.Compare(a.Name, b.Name) })

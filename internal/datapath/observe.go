@@ -38,6 +38,11 @@ func (k *Kernel) Observe(state State, p *plan.Node) (Observation, error) {
 	if err := k.observeLinks(p, &o); err != nil {
 		return Observation{}, err
 	}
+	if open, err := k.FirewallInStep(state.Plans); err != nil {
+		return Observation{}, err
+	} else if !open {
+		o.Damaged = append(o.Damaged, forwardChain)
+	}
 	ports, err := k.portsHairpin(network, state.Pods)
 	if err != nil {
 		return Observation{}, err
@@ -45,7 +50,7 @@ func (k *Kernel) Observe(state State, p *plan.Node) (Observation, error) {
 	intact := func(names ...string) bool {
 		return !slices.ContainsFunc(names, func(n string) bool { return slices.Contains(o.Damaged, n) })
 	}
-	o.Hairpin = network.Hairpin && ports && intact("arriving", "port_maps", BridgeName(network.Name))
+	o.Hairpin = network.Hairpin && ports && intact("arriving", "port_maps", forwardChain, BridgeName(network.Name))
 	for i := range network.Stacks {
 		stack := &network.Stacks[i]
 		f, forwarding := stack.Family, forwardingOn(stack.Family)
@@ -91,7 +96,7 @@ func (k *Kernel) observeLinks(p *plan.Node, o *Observation) error {
 	return nil
 }
 
-// portsHairpin reports whether the bridge ports of the network's pods all have the hairpin flag.
+// portsHairpin reports whether the bridge ports of the network's pods have the hairpin flag, but for those that declined it.
 func (k *Kernel) portsHairpin(network *plan.Network, pods []*Pod) (bool, error) {
 	if network.Link != cluster.Bridge || !network.Hairpin {
 		return true, nil
@@ -101,7 +106,7 @@ func (k *Kernel) portsHairpin(network *plan.Network, pods []*Pod) (bool, error) 
 		return false, err
 	}
 	for _, pod := range pods {
-		if pod.Network != network.Name {
+		if pod.Network != network.Name || !pod.HasHairpin(network) {
 			continue
 		}
 		if veth, err := k.route.Find(pod.Veth); err != nil || veth != nil && !flags[veth.Attrs().Index] {
