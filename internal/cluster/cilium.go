@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -104,6 +105,38 @@ func ciliumHasNodePort(o *optionReader) bool {
 	replacement, _ := o.text("kube-proxy-replacement")
 	nodePort, _ := o.flag("enable-node-port")
 	return nodePort.V || !slices.Contains([]string{"", "false", "no", "off", "0", "disabled", "partial"}, strings.ToLower(replacement.V))
+}
+
+// ciliumAddresses reads the families, and the ranges from which Cilium's operator cuts blocks.
+func ciliumAddresses(o *optionReader, pods *Pods) {
+	ipam, _ := o.text("ipam")
+	pooled := pods.Addresses.V != GCPAlias && pods.Addresses.V != AWSENI && (ipam.V == "" || strings.EqualFold(ipam.V, "cluster-pool"))
+	for _, f := range Families() {
+		on, stated := o.flag("enable-" + string(f))
+		if stated {
+			families := pods.Families.Values()
+			if !pods.Families.IsSet() {
+				families = FamiliesOf(pods.CIDRs.Values())
+			}
+			if len(families) == 0 && f == IPv6 && !pods.Families.IsSet() {
+				families = []Family{IPv4}
+			}
+			if !on.V {
+				families = slices.DeleteFunc(families, func(have Family) bool { return have == f })
+			} else if !slices.Contains(families, f) {
+				families = append(families, f)
+			}
+			pods.Families = ListOf(on.Source, families...)
+		}
+		if !pooled || stated && !on.V {
+			continue
+		}
+		if ranges := o.ranges("cluster-pool-" + string(f) + "-cidr"); len(ranges) > 0 {
+			others := slices.DeleteFunc(slices.Clone(pods.CIDRs.Items), func(r Value[netip.Prefix]) bool { return FamilyOf(r.V.Addr()) == f })
+			pods.CIDRs = List[netip.Prefix]{Pick(f, slices.Concat(ranges, others), slices.Concat(others, ranges)), ranges[0].Source}
+		}
+		o.setNumber("cluster-pool-"+string(f)+"-mask-size", "bits", pods.BlockSize.Of(f))
+	}
 }
 
 // ciliumSharing reads whether Cilium removes other CNIs' files, and whether it is chained to another.

@@ -22,6 +22,16 @@ func (p *Pods) readOptions() *optionReader {
 	return &optionReader{options: p.Options, problems: &Problems{}}
 }
 
+// Interpret returns the settings that the dataplane's own keys make, on their own.
+func (d Dataplane) Interpret(options map[string]Value[string]) (Pool, Problems) {
+	var pool Pool
+	o := optionReader{options: options, problems: &Problems{}}
+	if read := d.Profile().options; read != nil {
+		read(&o, &pool)
+	}
+	return pool, *o.problems
+}
+
 // TakesOption reports whether the key can be one of the dataplane's own that Plumbline knows the form of.
 func (p *Pods) TakesOption(key string) bool {
 	spell := p.Dataplane.V.Profile().optionCase
@@ -76,14 +86,16 @@ func (o *optionReader) setFlag(key string, dst *Value[bool]) {
 	}
 }
 
-func (o *optionReader) setMTU(key string, dst *Value[int]) {
+func (o *optionReader) setMTU(key string, dst *Value[int]) { o.setNumber(key, "bytes", dst) }
+
+func (o *optionReader) setNumber(key, unit string, dst *Value[int]) {
 	v, ok := o.text(key)
 	if !ok {
 		return
 	}
 	n, err := strconv.Atoi(v.V)
 	if err != nil {
-		o.problems.Addf(v.Pos, "write a whole number of bytes", "option %s is %q", key, v.V)
+		o.problems.Addf(v.Pos, "write a whole number of "+unit, "option %s is %q", key, v.V)
 	} else if n != 0 { // zero means "detect it"
 		*dst = Value[int]{n, v.Source}
 	}
@@ -142,6 +154,7 @@ func ciliumOptions(o *optionReader, pool *Pool) {
 			pods.Addresses = Value[AddressSource]{Source: Source{Pos: v.Pos, Origin: v.Origin, Unknown: true}}
 		}
 	}
+	ciliumAddresses(o, pods)
 	if v, ok := optionChoice(o, "routing-mode", []string{"tunnel", "native"}, Tunnelled, Direct); ok {
 		pods.Routing = Both(v)
 	}
