@@ -80,8 +80,7 @@ func Run(w *reach.World) *Result {
 	}
 
 	result.Findings = append([]Finding{}, s.found...)
-	ignore(result.Findings, w.Cluster.Ignore)
-	slices.SortStableFunc(result.Findings, func(a, b Finding) int { return a.Severity.rank() - b.Severity.rank() })
+	Rank(w.Cluster, result.Findings)
 	return result
 }
 

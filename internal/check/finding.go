@@ -106,13 +106,7 @@ func (l *ledger) record(f Finding, verb string, t reach.Trip, a reach.Answer) {
 	if f.Severity.rank() < e.Severity.rank() {
 		e.Severity = f.Severity
 	}
-	receiver := noun(a.To)
-	if t.From.Node == nil { // from outside, no node is "another"
-		receiver = strings.Replace(receiver, " on other nodes", "", 1)
-	}
-	if a.Family == cluster.IPv6 {
-		receiver += " over IPv6"
-	}
+	receiver := receiverOf(a.Flow, t.From.Node == nil)
 	alike := func(other reach.Trip) bool { return other.Fate == t.Fate }
 	if slices.ContainsFunc(a.Trips, func(other reach.Trip) bool { return !alike(other) }) {
 		receiver += " (" + reach.Which(a.Trips, alike) + ")"
@@ -123,23 +117,39 @@ func (l *ledger) record(f Finding, verb string, t reach.Trip, a reach.Answer) {
 func (l *ledger) findings() []Finding {
 	findings := []Finding{}
 	for _, e := range l.entries {
-		var senders []cluster.Party
-		receivers := map[cluster.Party][]string{}
-		for i, flow := range e.Flows {
-			if receivers[flow.From] == nil {
-				senders = append(senders, flow.From)
-			}
-			receivers[flow.From] = append(receivers[flow.From], e.receivers[i])
-		}
-		clauses := make([]string, len(senders))
-		for i, from := range senders {
-			clauses[i] = fmt.Sprintf("%s %s %s", subject(from), e.verb, list(receivers[from]))
-		}
-		e.Message = strings.Join(clauses, "; ") + ": " + e.reason
+		e.Message = phrase(e.Flows, e.receivers, e.verb) + ": " + e.reason
 		e.Remedy, e.Fixes = remedy(e.ID), []Fix{}
 		findings = append(findings, e.Finding)
 	}
 	return findings
+}
+
+func receiverOf(flow fleet.Flow, fromOutside bool) string {
+	receiver := noun(flow.To)
+	if fromOutside { // no node is then "another"
+		receiver = strings.Replace(receiver, " on other nodes", "", 1)
+	}
+	if flow.Family == cluster.IPv6 {
+		receiver += " over IPv6"
+	}
+	return receiver
+}
+
+// phrase gives each sender a clause. There is a receiver for each flow.
+func phrase(flows []fleet.Flow, receivers []string, verb string) string {
+	var senders []cluster.Party
+	bySender := map[cluster.Party][]string{}
+	for i, flow := range flows {
+		if bySender[flow.From] == nil {
+			senders = append(senders, flow.From)
+		}
+		bySender[flow.From] = append(bySender[flow.From], receivers[i])
+	}
+	clauses := make([]string, len(senders))
+	for i, from := range senders {
+		clauses[i] = fmt.Sprintf("%s %s %s", subject(from), verb, list(bySender[from]))
+	}
+	return strings.Join(clauses, "; ")
 }
 
 // list joins receivers, and says once what narrows them all alike.

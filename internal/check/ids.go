@@ -28,3 +28,16 @@ const (
 	UnexpectedSource      ID = "unexpected-source"
 	UnexpectedVerdict     ID = "unexpected-verdict"
 )
+
+// The findings of diff and lab.
+const (
+	FlowBroken           ID = "flow-broken"
+	FlowInDoubt          ID = "flow-in-doubt"
+	LabDisagrees         ID = "lab-disagrees"
+	ReplaceNodes         ID = "replace-nodes"
+	ReplacePods          ID = "replace-pods"
+	RolloutBreaksFlow    ID = "rollout-breaks-flow"
+	RolloutChangesSource ID = "rollout-changes-source"
+	RolloutMTUMismatch   ID = "rollout-mtu-mismatch"
+	RolloutUnknown       ID = "rollout-unknown"
+)

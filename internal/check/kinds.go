@@ -44,6 +44,7 @@ func Chapters() []Chapter {
 		{"Settings", settingKinds()},
 		{"Settings that stop Cilium's agent", ciliumKinds()},
 		{"Faults in other tools' files", remarkKinds()},
+		{"Findings of diff and lab", changeKinds()},
 	}
 }
 

@@ -30,6 +30,12 @@ type Profile struct {
 	StandsAlone bool
 	// NoPolicy is set if it cannot enforce NetworkPolicy.
 	NoPolicy bool
+	// LearnsRanges is set if running nodes take routes to blocks in a pod range that is added later.
+	LearnsRanges bool
+	// MasqueradesPerPod is set if a pod's masquerade rules are written once, when it starts.
+	MasqueradesPerPod bool
+	// FixedAtBoot is set if switching masquerade or network policy takes new nodes.
+	FixedAtBoot bool
 
 	opaque          bool // what the spec doesn't state is unknown
 	addresses       AddressSource
@@ -69,10 +75,12 @@ func (d Dataplane) Profile() Profile {
 	case Plumbline:
 		p.Ours, p.nomadAddresses, p.sparesNetwork, p.ipv6Masquerade = true, NodeLocal, true, ipv6IfPrivate
 	case Cilium:
+		p.LearnsRanges = true
 		p.NodesViaTunnel, p.SparesNodes, p.RoutesByDestination, p.sparesFirstCIDR = true, true, true, true
 		p.ipv6Masquerade, p.VXLANPort, p.options = ipv6On, 8472, ciliumOptions
 		p.optionCase, p.linkMTUOption, p.sharing, p.refusals = strings.ToLower, "mtu", ciliumSharing, ciliumRefusals
 	case Calico:
+		p.LearnsRanges = true
 		p.tunnel, p.blockSize4, p.SeveralBlocks = IPIP, 26, true
 	case Flannel:
 		p.link, p.ipv6Masquerade, p.VXLANPort, p.NoPolicy = Bridge, ipv6On, 8472, true
@@ -82,8 +90,10 @@ func (d Dataplane) Profile() Profile {
 		p.addresses, p.sparesNetwork, p.ipv4Egress, p.options = AWSENI, true, true, amazonVPCOptions
 		p.IPv6NeedsPrefixes, p.optionCase = true, upperCaseVariable
 	case GKE:
+		p.FixedAtBoot = true
 		p.addresses, p.sparesNothing, p.except, p.sparesLinkLocal = GCPAlias, true, ReservedRanges(), true
 	case NomadBridge:
+		p.MasqueradesPerPod = true
 		p.addresses, p.link, p.noHairpin, p.ipv6Masquerade = NodeLocal, Bridge, true, ipv6On
 		p.NoPolicy, p.assumption = true, "Bridge netfilter (bridge-nf-call-iptables) is on."
 	case OtherDataplane:

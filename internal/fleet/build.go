@@ -22,6 +22,7 @@ const (
 
 type builder struct {
 	*Fleet
+	generations map[string]*Generation
 	podsPerNode int
 	pods        int
 	named       map[*cluster.Pool]int
@@ -43,9 +44,11 @@ type link struct {
 type shortage struct{ cluster.Problem }
 
 // New places stand-ins for the cluster's nodes, each with that many pods.
-func New(c *cluster.Cluster, podsPerNode int) (*Fleet, error) {
+func New(c *cluster.Cluster, podsPerNode int) (*Fleet, error) { return build(c, podsPerNode, nil) }
+
+func build(c *cluster.Cluster, podsPerNode int, generations map[string]*Generation) (*Fleet, error) {
 	b := builder{
-		Fleet: &Fleet{Cluster: c}, podsPerNode: max(podsPerNode, PodsPerNode),
+		Fleet: &Fleet{Cluster: c}, generations: generations, podsPerNode: max(podsPerNode, PodsPerNode),
 		named: map[*cluster.Pool]int{}, kinds: newKinds(c), subnetCuts: newCutList(subnetRanges(c)),
 		spans: map[string][]part{}, links: map[netip.Prefix]*link{},
 	}
@@ -94,7 +97,7 @@ func (b *builder) class(pool *cluster.Pool, subnet *cluster.Subnet, share int) e
 	spans := map[cluster.Family][]part{}
 	if pool.Pods.Addresses.V.HasBlocks() {
 		for _, f := range pool.Pods.Families.Values() {
-			key := fmt.Sprint(f.Ranges(pool.Pods.CIDRs.Values()), pool.Pods.BlockSize.Of(f).V)
+			key := fmt.Sprint(f.Ranges(pool.Pods.CIDRs.Values()), pool.Pods.BlockSize.Of(f).V, b.generations[pool.Name.V])
 			if b.spans[key] == nil {
 				b.spans[key] = b.cuts.split(b.span(pool, f))
 			}
@@ -104,7 +107,7 @@ func (b *builder) class(pool *cluster.Pool, subnet *cluster.Subnet, share int) e
 	}
 	for variant := range want {
 		b.named[pool]++
-		n := &Node{Name: fmt.Sprintf("%s-%d", pool.Name.V, b.named[pool]), Pool: pool, Subnet: subnet, alone: share == 1}
+		n := &Node{Name: fmt.Sprintf("%s-%d", pool.Name.V, b.named[pool]), Pool: pool, Subnet: subnet, Generation: b.generations[pool.Name.V], alone: share == 1}
 		short := b.placeNode(n, variant, spans)
 		if short != nil {
 			if variant < share {
@@ -157,7 +160,9 @@ func (b *builder) span(pool *cluster.Pool, f cluster.Family) []netip.Prefix {
 	c, available := b.Cluster, b.available(pool, f)
 	nodes, mayGrow := 0, false
 	for i := range c.Nodes {
-		if other := &c.Nodes[i]; len(prefixes.Intersect(other.Pods.CIDRs.Values(), available)) > 0 {
+		other := &c.Nodes[i]
+		// One generation takes the other's place, so their counts don't add up.
+		if b.generations[other.Name.V] == b.generations[pool.Name.V] && len(prefixes.Intersect(other.Pods.CIDRs.Values(), available)) > 0 {
 			nodes += other.Count.V
 			mayGrow = mayGrow || other.Count.Origin != cluster.Written
 		}

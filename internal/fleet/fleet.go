@@ -49,6 +49,8 @@ type Node struct {
 	Blocks   []netip.Prefix
 	PublicIP netip.Addr
 	Pods     []*Pod
+	// Generation is nil outside a rollout.
+	Generation *Generation
 
 	// alone marks a class of one node: its stand-ins are alternatives, and never meet.
 	alone bool
@@ -86,7 +88,9 @@ func (n *Node) Facts(members []*Node) plan.Facts {
 	facts := plan.Facts{Pool: n.Pool.Name.V, NodeIPs: n.NodeIPs, Blocks: n.Blocks, Links: n.links()}
 	for i, other := range members {
 		if other != nil && other != n && !slices.Contains(members[:i], other) {
-			facts.Members = append(facts.Members, other.Member())
+			member := other.Member()
+			member.PodCIDRs = n.BlocksKnown(other)
+			facts.Members = append(facts.Members, member)
 		}
 	}
 	return facts

@@ -63,6 +63,9 @@ func newKinds(c *cluster.Cluster) kinds {
 
 func (k *kinds) of(n *Node) int {
 	key := []byte(k.pools[n.Pool])
+	if n.Generation != nil {
+		key = fmt.Appendf(key, "%p %d", n.Generation, n.Pool.Pods.MTU.V)
+	}
 	describe := func(a netip.Addr) {
 		var in []int
 		for _, list := range k.lists.Around(a) {

@@ -22,16 +22,22 @@ type Answer struct {
 
 // Ask walks every connection of a flow. The flow must have passed [cluster.Cluster.CheckFlow].
 func (w *World) Ask(flow fleet.Flow) Answer {
-	a := Answer{Flow: flow}
 	conns := w.Conns(flow)
-	a.Trips = make([]Trip, 0, len(conns))
-	for _, c := range conns {
-		trip := w.Walk(c)
-		a.Trips, a.Fate = append(a.Trips, trip), a.Join(trip.Fate)
+	trips := make([]Trip, len(conns))
+	for i, c := range conns {
+		trips[i] = w.Walk(c)
 	}
-	if len(a.Trips) == 0 {
-		a.Verdict = cluster.Unknown
-		a.Trips = []Trip{{Fate: a.Fate, Cause: NoSuchFlow, Pos: w.Cluster.Nodes[0].Pos, Reason: "the pools have too few nodes for such a flow"}}
+	if len(trips) == 0 {
+		trips = []Trip{{Fate: fleet.Fate{Verdict: cluster.Unknown}, Cause: NoSuchFlow, Pos: w.Cluster.Nodes[0].Pos, Reason: "the pools have too few nodes for such a flow"}}
+	}
+	return Summarise(flow, trips)
+}
+
+// Summarise returns the answer that a flow's connections add up to. There must be one at least.
+func Summarise(flow fleet.Flow, trips []Trip) Answer {
+	a := Answer{Flow: flow, Trips: trips}
+	for _, t := range trips {
+		a.Fate = a.Join(t.Fate)
 	}
 	decisive := a.Decisive()
 	a.Reason = decisive.Reason

@@ -2,7 +2,6 @@ package reach
 
 import (
 	"cmp"
-	"fmt"
 	"net/netip"
 	"slices"
 
@@ -27,7 +26,7 @@ func (k *walk) ontoLink(nic *fleet.NIC, via netip.Addr) bool {
 		return k.toMetadata(nic)
 	}
 	if next := k.owner(via); next != nil && next.Subnet == nic.Subnet {
-		k.step(fmt.Sprintf("subnet %s", nic.Subnet.Name.V), nic.Subnet.Pos, "handed to %s on the shared link", next.Node.Name)
+		k.step(AtSubnet(nic.Subnet), nic.Subnet.Pos, "handed to %s on the shared link", next.Node.Name)
 		return k.toNIC(next)
 	}
 	return k.throughFabric(nic.Subnet)
@@ -58,9 +57,9 @@ func (k *walk) toMetadata(nic *fleet.NIC) bool {
 	provider := k.Cluster.Network.Provider
 	switch {
 	case provider.V == cluster.OtherProvider:
-		return k.stop("fabric", FabricUnknown, provider.Pos, "nothing says whether this provider has a metadata service")
+		return k.stop(AtFabric, FabricUnknown, provider.Pos, "nothing says whether this provider has a metadata service")
 	case provider.V == cluster.Metal || k.packet.dst != fleet.MetadataAddr(provider.V, cluster.FamilyOf(k.packet.dst)):
-		return k.stop("fabric", NoRoute, provider.Pos, "%s has no metadata service there", provider.V)
+		return k.stop(AtFabric, NoRoute, provider.Pos, "%s has no metadata service there", provider.V)
 	case !nic.Node.Assigned(k.packet.src):
 		return k.stopSource("metadata", MetadataClosed, provider.Pos, "the metadata service answers only addresses that the cloud assigned to the node")
 	}
@@ -70,9 +69,9 @@ func (k *walk) toMetadata(nic *fleet.NIC) bool {
 // throughFabric routes a packet by the table of the subnet that it comes from.
 // From anywhere else, subnet is nil, and only the network's own routes apply.
 func (k *walk) throughFabric(subnet *cluster.Subnet) bool {
-	network, dst, at := &k.Cluster.Network, k.packet.dst, "fabric"
+	network, dst, at := &k.Cluster.Network, k.packet.dst, AtFabric
 	if subnet != nil {
-		at = "subnet " + subnet.Name.V
+		at = AtSubnet(subnet)
 	}
 	if k.looping(at) {
 		return false

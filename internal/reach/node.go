@@ -203,7 +203,13 @@ func (k *walk) throughTunnel(n *node, r *plan.Route) bool {
 		if routing := far.Pool.Pods.Routing.Of(cluster.FamilyOf(inner.dst)); routing.Unknown {
 			return k.stop(far.Name, DataplaneUnknown, routing.Pos, "nothing says how the dataplane routes between nodes")
 		}
+		if other != nil && other.Kind == t.Kind && other.Port != t.Port {
+			return k.stop(far.Name, TunnelMismatch, r.Why.Pos, "pool %q sends %s to port %d, and pool %q listens on %d", n.Pool.Name.V, t.Kind, t.Port, far.Pool.Name.V, other.Port)
+		}
 		return k.stop(far.Name, TunnelMismatch, r.Why.Pos, "pool %q sends %s, and pool %q has no such tunnel", n.Pool.Name.V, t.Kind, far.Pool.Name.V)
+	}
+	if theirs := far.Pool.Pods.Dataplane; far.Generation != n.Generation && theirs.V != pods.Dataplane.V {
+		return k.stop(far.Name, TunnelMismatch, theirs.Pos, "%s and %s don't know each other's ends of the tunnel", pods.Dataplane.V, theirs.V)
 	}
 	k.packet, k.carrying = inner, false
 	k.step(far.Name+" tunnel", far.Pool.Pods.Tunnel.Pos, "unwrapped")

@@ -29,7 +29,7 @@ func (k *walk) outOf(at string, s *cluster.Subnet) bool {
 	case cluster.NATGateway:
 		return k.throughNAT(s)
 	case cluster.EgressOnly:
-		k.step("egress-only gateway", egress.Pos, "passed untranslated")
+		k.step(AtEgressOnly, egress.Pos, "passed untranslated")
 		return k.toInternet()
 	case cluster.NoEgress, cluster.ViaPeer:
 		return k.stop(at, NoRoute, egress.Pos, "subnet %q has no %s way out", s.Name.V, f.Title())
@@ -63,7 +63,7 @@ func (k *walk) translate(at string, to packet, pos cluster.Pos, why string) bool
 }
 
 func (k *walk) throughInternetGateway(s *cluster.Subnet) bool {
-	const at = "internet gateway"
+	const at = AtInternetGateway
 	egress := s.WayOut(cluster.FamilyOf(k.packet.dst))
 	if public := k.publicIP(); public.IsValid() {
 		return k.translate(at, packet{public, k.packet.dst}, egress.Pos, "the internet gateway maps the node's address to its public one")
@@ -91,7 +91,7 @@ func (k *walk) nodeEnd() *fleet.Node {
 }
 
 func (k *walk) throughNAT(s *cluster.Subnet) bool {
-	const at = "NAT gateway"
+	const at = AtNATGateway
 	provider := k.Cluster.Network.Provider.V
 	if provider == cluster.GCP && k.publicIP().IsValid() && k.owner(k.packet.src).Subnet == s {
 		return k.throughInternetGateway(s)
@@ -120,12 +120,12 @@ func (k *walk) throughNAT64(at string, s *cluster.Subnet) bool {
 		return k.stop(at, NoRoute, s.DNS64.Pos, "subnet %q has no NAT64 route for %s", s.Name.V, fleet.NAT64Range())
 	}
 	embedded, _ := netip.AddrFromSlice(k.packet.dst.AsSlice()[12:])
-	return k.translate("NAT64", packet{k.NATAddr(s), embedded}, s.NAT64.Pos, "NAT64 translates it to IPv4")
+	return k.translate(AtNAT64, packet{k.NATAddr(s), embedded}, s.NAT64.Pos, "NAT64 translates it to IPv4")
 }
 
 func (k *walk) toInternet() bool {
 	if !k.IsInternet(k.packet.dst) {
-		return k.stop("internet", NoRoute, k.Cluster.Network.Pos, "the internet has no route to %s", k.packet.dst)
+		return k.stop(AtInternet, NoRoute, k.Cluster.Network.Pos, "the internet has no route to %s", k.packet.dst)
 	}
 	return k.arrive(fleet.Host{Kind: cluster.InternetParty}, k.Cluster.Network.Pos)
 }
@@ -185,13 +185,13 @@ func (k *walk) fromOutside(from fleet.Host) bool {
 func (k *walk) fromInternet() bool {
 	if g := k.gateway; g != nil && k.packet == g.out.reversed() {
 		k.packet = g.in.reversed()
-		k.step("gateway", k.source.Pos, "the translation is undone")
+		k.step(AtSameGateway, k.source.Pos, "the translation is undone")
 		return k.throughFabric(nil)
 	}
 	dst := k.packet.dst
 	if n := k.publicIPs[dst]; n != nil {
 		k.packet.dst = n.NICs[0].Addr(cluster.IPv4)
-		k.step("internet gateway", n.Pool.HasPublicIP(n.Subnet).Pos, "the public address is mapped to the node's")
+		k.step(AtInternetGateway, n.Pool.HasPublicIP(n.Subnet).Pos, "the public address is mapped to the node's")
 		return k.throughFabric(nil)
 	}
 	if !fleet.IsPublic(dst) || dst.Is4() && k.Cluster.Network.Provider.V.IsCloud() {
@@ -200,14 +200,14 @@ func (k *walk) fromInternet() bool {
 			pos = far.Node.Subnet.CIDRs.Pos
 		}
 		if k.replying {
-			return k.stopSource("internet", NoPublicAddress, pos, "the internet cannot answer a private address")
+			return k.stopSource(AtInternet, NoPublicAddress, pos, "the internet cannot answer a private address")
 		}
-		return k.stop("internet", NoPublicAddress, pos, "the internet has no route to a private address")
+		return k.stop(AtInternet, NoPublicAddress, pos, "the internet has no route to a private address")
 	}
 	if !k.replying && k.routesTo(dst) {
 		subnet := k.subnetOf(dst)
 		if egress := subnet.WayOut(cluster.FamilyOf(dst)); egress.V.Kind == cluster.EgressOnly {
-			return k.stop("egress-only gateway", InboundClosed, egress.Pos, "subnet %q lets connections out, and none in", subnet.Name.V)
+			return k.stop(AtEgressOnly, InboundClosed, egress.Pos, "subnet %q lets connections out, and none in", subnet.Name.V)
 		}
 	}
 	return k.throughFabric(nil)

@@ -121,3 +121,6 @@ func (w *World) holder(a netip.Addr) *fleet.Node {
 	_, n := w.blocks.Longest(a)
 	return n
 }
+
+// PodMTU is the MTU that the node's pods get.
+func (w *World) PodMTU(n *fleet.Node) int { return w.views[view{node: n}].plan.Network.MTU }

@@ -24,7 +24,7 @@ func list(t *testing.T, pkg, field string) []string {
 }
 
 func TestTheModelDoesNoIOAndImportsPointOneWay(t *testing.T) {
-	layers := []string{"spelling", "prefixes", "cluster", "policy", "plan", "fleet", "reach", "check"}
+	layers := []string{"spelling", "prefixes", "cluster", "policy", "plan", "fleet", "reach", "check", "diff"}
 	harmless := []string{
 		"cmp", "embed", "errors", "fmt", "iter", "maps", "math", "math/big", "math/bits", "net/netip", "reflect", "slices", "strconv", "strings", "sync",
 		"go4.org/netipx", "github.com/agnivade/levenshtein",
