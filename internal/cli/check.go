@@ -22,12 +22,16 @@ func (a *app) predict(paths []string, podsPerNode int) ([]input.File, *reach.Wor
 	if err != nil {
 		return nil, nil, err
 	}
+	w, err := predictFiles(files, podsPerNode)
+	return files, w, err
+}
+
+func predictFiles(files []input.File, podsPerNode int) (*reach.World, error) {
 	c, err := input.Load(files)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	w, err := check.Predict(c, podsPerNode)
-	return files, w, err
+	return check.Predict(c, podsPerNode)
 }
 
 func checkCommand(a *app) *cobra.Command {
@@ -36,12 +40,13 @@ func checkCommand(a *app) *cobra.Command {
 		Use:   "check FILE...",
 		Short: "Predict every flow, and report those that are broken or unknown",
 		Long: `Check walks a packet out and back for every flow that the cluster needs or
-declares. It needs no cluster, no root and no cloud account. The files are specs
-or kOps manifests, and merge in order. It exits 1 if it finds an error.
+declares. It needs no cluster, no root and no cloud account. It exits 1 if it finds an error.
+A fix is a patch that was tried on the model: save it, and give it as the last file.
 
-A fix is a patch that was tried on the model: save it, and give it as the last file.`,
-		Example: "  plumbline check cluster.yaml\n  plumbline check kops.yaml routes.yaml -o json",
-		Args:    needsFiles,
+` + filesHelp,
+		Annotations: reporting(),
+		Example:     "  plumbline check cluster.yaml\n  plumbline check kops.yaml routes.yaml -o html > report.html\n  tofu show -json plan.out | plumbline check -",
+		Args:        needsFiles,
 		RunE: func(_ *cobra.Command, paths []string) error {
 			files, w, err := a.predict(paths, fleet.PodsPerNode)
 			if err != nil {
@@ -51,7 +56,8 @@ A fix is a patch that was tried on the model: save it, and give it as the last f
 			if err := fix.Offer(files, result); err != nil {
 				return err
 			}
-			if err := a.emit(result, func(out io.Writer) { report.Check(out, result) }); err != nil {
+			full := func() *report.Report { return report.OfCheck(w, result) }
+			if err := a.emitReport(result, func(out io.Writer) { report.Check(out, result) }, full); err != nil {
 				return err
 			}
 			if result.Has(check.Severity(failOn.value)) {
@@ -72,7 +78,9 @@ func explainCommand(a *app) *cobra.Command {
 		Long: `Explain follows one flow out and back. A sender is pod, node, pod@POOL, node@POOL,
 internet, control-plane or peer:NAME. A receiver is any of those, or neighbor, self,
 hostport, service, dns, metadata, cloud:SERVICE or an IP address.
-It exits 0 whatever the verdict.`,
+It exits 0 whatever the verdict.
+
+` + filesHelp,
 		Example: "  plumbline explain cluster.yaml --from pod --to internet",
 		Args:    needsFiles,
 		RunE: func(cmd *cobra.Command, paths []string) error {
@@ -109,5 +117,8 @@ It exits 0 whatever the verdict.`,
 		return flow.Family.UnmarshalText([]byte(word))
 	})
 	flags.IntVar(&flow.Port, "port", 0, "the destination port")
+	offerNames(cmd, "from", sendersOf)
+	offerNames(cmd, "to", receiversOf)
+	offer(cmd, "family", func(*cobra.Command, []string) []string { return []string{string(cluster.IPv4), string(cluster.IPv6)} })
 	return cmd
 }

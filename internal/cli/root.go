@@ -2,8 +2,6 @@
 package cli
 
 import (
-	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -29,25 +27,30 @@ var errNo = errors.New("the answer is no")
 type app struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
-	output         choice
+	output, color  choice
 }
 
 // Main runs the command line and returns the exit code.
 func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
-	a := &app{stdin: stdin, stdout: stdout, stderr: stderr, output: choice{"text", []string{"text", "json"}}}
+	a := &app{stdin: stdin, stdout: stdout, stderr: stderr, output: choice{"text", allOutputs}, color: choice{"auto", []string{"auto", "always", "never"}}}
 	root := &cobra.Command{
 		Use:     "plumbline",
 		Short:   "Pod networking that you can check before you roll it out, and prove afterwards",
 		Version: version.String(),
 
 		SilenceUsage: true, SilenceErrors: true,
+		PersistentPreRunE: a.checkOutput,
 	}
-	root.PersistentFlags().VarP(&a.output, "output", "o", "text or json")
+	root.PersistentFlags().VarP(&a.output, "output", "o", "text or json; for check, diff and lab also sarif, github, markdown or html")
+	root.PersistentFlags().Var(&a.color, "color", "auto (on a terminal, unless NO_COLOR is set), always or never")
+	offer(root, "output", func(cmd *cobra.Command, _ []string) []string { return outputsOf(cmd) })
+	offer(root, "color", func(*cobra.Command, []string) []string { return a.color.words })
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w\n\tsee %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(checkCommand(a), explainCommand(a), findingsCommand(a), nodeCommand(a))
+	root.AddCommand(checkCommand(a), explainCommand(a), diffCommand(a), findingsCommand(a), nodeCommand(a))
 	root.AddCommand(slices.Concat(labCommands(a), convertCommands(a), agentCommands(a), eksCommands(a), masqCommands(a))...)
+	offerChoices(root)
 	root.SetArgs(args)
 	root.SetIn(stdin)
 	root.SetOut(stdout)
@@ -64,29 +67,16 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	}
 }
 
-// emit writes a command's result as JSON or as text, as the user asked.
-func (a *app) emit(value any, text func(io.Writer)) error {
-	var out bytes.Buffer
-	if a.output.value == "json" {
-		encoder := json.NewEncoder(&out)
-		encoder.SetIndent("", "  ")
-		encoder.SetEscapeHTML(false)
-		if err := encoder.Encode(value); err != nil {
-			return fmt.Errorf("encode the result: %w", err)
-		}
-	} else {
-		text(&out)
-	}
-	if _, err := out.WriteTo(a.stdout); err != nil {
-		return fmt.Errorf("write the result: %w", err)
-	}
-	return nil
-}
+// filesHelp tells of the files of a command that reads a cluster.
+const filesHelp = `The files merge in order, and - is standard input. Each is recognised by its content: a
+spec, a kOps manifest, a Terraform or OpenTofu plan or state (show -json), cilium-config
+or Cilium's Helm values, the aws-node DaemonSet, ip-masq-agent's configuration, EKS user
+data, a Nomad client's HCL, or a CNI configuration.`
 
 // needsFiles is the argument check of a command that reads a cluster.
 func needsFiles(cmd *cobra.Command, paths []string) error {
 	if len(paths) == 0 {
-		return fmt.Errorf("%s needs a spec or a kOps manifest, or - for standard input\n\tsee %[1]s --help", cmd.CommandPath())
+		return fmt.Errorf("%s needs a spec or another tool's file, or - for standard input\n\tsee %[1]s --help", cmd.CommandPath())
 	}
 	return nil
 }

@@ -1,14 +1,15 @@
-// Package report writes results for people. Their JSON form is their types' own.
+// Package report writes results as text, SARIF, annotations, Markdown and HTML. Their JSON form is their types' own.
 package report
 
 import (
 	"fmt"
 	"io"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 	"unicode"
+	"unicode/utf8"
 
 	"github.com/plumbline-cni/plumbline/internal/check"
 	"github.com/plumbline-cni/plumbline/internal/fleet"
@@ -33,19 +34,27 @@ func line(text string) string {
 	return strings.NewReplacer("\n", `\n`, "\t", `\t`).Replace(Plain(text))
 }
 
-// table aligns rows, the first of which is the heading.
-func table(w io.Writer, rows [][]string) {
-	var out strings.Builder
-	t := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
+// table aligns rows, the first of which is the heading. The named columns hold verdicts.
+func table(w io.Writer, rows [][]string, verdicts ...int) {
+	widths := make([]int, len(rows[0]))
 	for _, row := range rows {
 		for i := range row {
 			row[i] = line(row[i])
+			widths[i] = max(widths[i], utf8.RuneCountInString(row[i]))
 		}
-		fmt.Fprintln(t, strings.Join(row, "\t"))
 	}
-	_ = t.Flush() // a Builder cannot fail
-	for text := range strings.Lines(out.String()) {
-		fmt.Fprintln(w, strings.TrimRight(text, " \n"))
+	for n, row := range rows {
+		var out strings.Builder
+		for i, cell := range row {
+			padding := strings.Repeat(" ", widths[i]+2-utf8.RuneCountInString(cell))
+			if n == 0 {
+				cell = paint(w, bold, cell)
+			} else if slices.Contains(verdicts, i) {
+				cell = judged(w, cell)
+			}
+			out.WriteString(cell + padding)
+		}
+		fmt.Fprintln(w, strings.TrimRight(out.String(), " "))
 	}
 }
 
@@ -68,31 +77,34 @@ func count(n int, noun string) string {
 func Check(w io.Writer, r *check.Result) {
 	rows := [][]string{{"FROM", "TO", "FAMILY", "VERDICT", "SEEN AS", "WHY NOT"}}
 	for _, a := range r.Flows {
-		why := a.Reason
-		if a.Decisive().Cause == "" {
-			why = ""
-		}
-		rows = append(rows, append(ends(a.Flow), string(a.Verdict), string(a.SeenAs), why))
+		rows = append(rows, append(ends(a.Flow), string(a.Verdict), string(a.SeenAs), whyNot(a)))
 	}
-	table(w, rows)
-	fmt.Fprintln(w, "\nAssumptions:")
-	for _, text := range r.Assumptions {
+	table(w, rows, 3)
+	fmt.Fprintln(w)
+	assumptions(w, r.Assumptions)
+	findings(w, r.Findings)
+	fmt.Fprintln(w, checkSummary(r))
+}
+
+func checkSummary(r *check.Result) string {
+	return count(len(r.Flows), "flow") + " modelled: " + tally(r.Findings)
+}
+
+func assumptions(w io.Writer, list []string) {
+	fmt.Fprintln(w, paint(w, bold, "Assumptions:"))
+	for _, text := range list {
 		fmt.Fprintln(w, "  -", line(text))
 	}
 	fmt.Fprintln(w)
-	tally := map[check.Severity]int{}
+}
+
+func findings(w io.Writer, list []check.Finding) {
 	shown := map[string]bool{}
-	for _, f := range r.Findings {
-		tally[f.Severity]++
-		fmt.Fprintf(w, "%s: %s: %s [%s]\n", line(f.Position.String()), f.Severity, line(f.Message), f.ID)
-		if f.Ignored != "" {
-			fmt.Fprintf(w, "\tignored: %s\n", line(f.Ignored))
-		} else {
-			fmt.Fprintf(w, "\t%s\n", line(f.Remedy))
-		}
+	for _, f := range list {
+		fmt.Fprintf(w, "%s: %s: %s [%s]\n", paint(w, bold, line(f.Position.String())), judged(w, string(f.Severity)), line(f.Message), f.ID)
+		fmt.Fprintf(w, "\t%s\n", line(advice(f)))
 		fixes(w, f.Fixes, shown)
 	}
-	fmt.Fprintf(w, "%s modelled: %s, %s\n", count(len(r.Flows), "flow"), count(tally[check.Error], "error"), count(tally[check.Warning], "warning"))
 }
 
 // fixes writes each summary, and each patch that is not yet among those shown.
@@ -118,7 +130,7 @@ type Explanation struct {
 
 // Explain writes the answer, then the hops there and back.
 func Explain(w io.Writer, e Explanation) {
-	fmt.Fprintf(w, "%s: %s\n", line(e.Flow.String()), e.Fate)
+	fmt.Fprintf(w, "%s: %s\n", line(e.Flow.String()), judged(w, e.Fate.String()))
 	fmt.Fprintf(w, "%s: %s\n", line(e.Decisive().Pos.String()), line(e.Reason))
 	if len(e.Steps) == 0 {
 		return
