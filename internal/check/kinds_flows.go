@@ -121,9 +121,9 @@ func unknownFlowKinds() []Kind {
 			"give services.cidrs or services.dns",
 		},
 		{
-			ID(reach.EgressUnknown), never, "Nothing says where a subnet's default route leads.",
+			ID(reach.EgressUnknown), never, "Nothing says where a subnet's default route leads, or which subnets have a route to a peer or endpoint.",
 			"A kOps manifest does not tell this of an existing subnet, or of one behind a transit gateway or NAT instance.",
-			"give the subnet's egress, or egress6 for IPv6",
+			"give the subnet's egress or egress6, or the subnets of the peer or endpoint",
 		},
 		{
 			ID(reach.FabricUnknown), never, "Nothing says whether the fabric carries the packet.",

@@ -20,6 +20,11 @@ func remarkKinds() []Kind {
 			"apply from inside the network, or put the settings in the nodes' user data",
 		},
 		{
+			ID(cluster.ClusterUnchecked), never, "A file holds several clusters or networks, and only one is checked.",
+			"One run judges one cluster. Unless a spec names another, that is the first.",
+			"run once for each, beside a spec whose `name` is that of the cluster or network",
+		},
+		{
 			ID(cluster.NodeWontJoin), never, "A node's user data lacks a value without which its bootstrap stops.",
 			"A managed node group may add the value. Where nothing does, the node never joins.",
 			"give the value that the message names",

@@ -101,7 +101,7 @@ func (s *survey) unusable(a asker, closed map[cluster.Party]bool) {
 	for _, e := range c.Network.Endpoints {
 		to := cluster.Party{Kind: cluster.CloudParty, Name: e.Name.V}
 		judge(to, EndpointUnusable, e.Pos)
-		if e.Type.V == cluster.GatewayEndpoint && !closed[to] && !told[to] && !s.anyInUse(e.Subnets) {
+		if e.Type.V == cluster.GatewayEndpoint && !closed[to] && !told[to] && !e.Subnets.Unknown && !s.anyInUse(e.Subnets) {
 			s.report(EndpointUnusable, Warning, e.Pos, "no node or pod can use the %s endpoint: none of the subnets that have a route to it holds any", e.Name.V)
 		}
 	}

@@ -54,7 +54,7 @@ type Endpoint struct {
 	Name Value[string]       `spec:"name,lone"`
 	Type Value[EndpointType] `spec:"type"`
 	// Subnets hold an interface endpoint, or have a route to a gateway endpoint.
-	Subnets List[string] `spec:"subnets"`
+	Subnets List[string] `spec:"subnets,unknown"`
 }
 
 // A Subnet is a link of the fabric, with its own routes.
@@ -84,7 +84,7 @@ type Peer struct {
 	Pos     Pos
 	Name    Value[string]      `spec:"name"`
 	CIDRs   List[netip.Prefix] `spec:"cidrs"`
-	Subnets List[string]       `spec:"subnets"`
+	Subnets List[string]       `spec:"subnets,unknown"`
 	// RoutesBack is all that the peer can answer. As a default it holds the
 	// nodes' subnets, and whether the peer routes anything else is unknown.
 	RoutesBack List[netip.Prefix] `spec:"routesBack"`

@@ -16,5 +16,6 @@ const (
 	KeyIgnored          RemarkKind = "key-ignored"
 	ConfigUnread        RemarkKind = "config-unread"
 	ConfigUndeliverable RemarkKind = "config-undeliverable"
+	ClusterUnchecked    RemarkKind = "cluster-unchecked"
 	NodeWontJoin        RemarkKind = "node-wont-join"
 )

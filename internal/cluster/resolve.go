@@ -252,6 +252,9 @@ func (r *resolver) network() {
 			e.Type.orDefault(GatewayEndpoint, e.Pos)
 		}
 		e.Type.orDefault(InterfaceEndpoint, e.Pos)
+		if e.Subnets.Unknown && e.Type.V == InterfaceEndpoint { // the whole network reaches it, wherever it is
+			e.Subnets = List[string]{}
+		}
 		e.Subnets.orDefault(e.Pos, all...)
 	}
 }

@@ -26,6 +26,8 @@ type Source struct {
 	File string
 	Data []byte
 	Root *document.Node
+	// Specs is what the specs among the files say, merged. It is for a file that holds more than one cluster.
+	Specs cluster.Description
 }
 
 // A Reading is what foreign files tell.

@@ -58,7 +58,11 @@ func (r *Reading) offer(s convert.Source) bool {
 
 // readClaims fills the claims' parts, and returns what lies beneath all parts.
 func (r *Reading) readClaims() (fallbacks []cluster.Description) {
+	specs := cluster.Merge(r.parts...)
 	for _, c := range r.claims {
+		for i := range c.sources {
+			c.sources[i].Specs = specs
+		}
 		read := foreign()[c.format].Read(c.sources)
 		r.parts[c.part] = read.Description
 		if read.Settle != nil {

@@ -84,6 +84,9 @@ func (k *walk) throughFabric(subnet *cluster.Subnet) bool {
 		inVPC := e.Type.V == cluster.InterfaceEndpoint && !k.IsInternet(dst)
 		routed := e.Type.V == cluster.GatewayEndpoint && lists(e.Subnets, subnet)
 		if (inVPC || routed) && dst == k.CloudAddr(e.Name.V, cluster.FamilyOf(dst)) {
+			if e.Subnets.Unknown {
+				k.doubtful(at, EgressUnknown, e.Subnets.Pos, "nothing says which subnets have a route to the %s endpoint", e.Name.V)
+			}
 			k.step(at, e.Pos, "routed to the %s endpoint", e.Type.V)
 			return k.arrive(fleet.Host{Kind: cluster.CloudParty, Name: e.Name.V}, e.Pos)
 		}
@@ -98,6 +101,9 @@ func (k *walk) throughFabric(subnet *cluster.Subnet) bool {
 		case r.peer == nil:
 			return k.noRoute(at, subnet)
 		case lists(r.peer.Subnets, subnet):
+			if r.peer.Subnets.Unknown {
+				k.doubtful(at, EgressUnknown, r.peer.Subnets.Pos, "nothing says which subnets have a route to peer %q", r.peer.Name.V)
+			}
 			return k.toPeer(at, r.peer, r.peer.CIDRs.Pos)
 		}
 	}
@@ -111,9 +117,9 @@ func (k *walk) throughFabric(subnet *cluster.Subnet) bool {
 	}
 }
 
-// lists reports whether a subnet is among those that have some route. By default all are.
+// lists reports whether a subnet is, or may be, among those that have some route. By default all are.
 func lists(names cluster.List[string], s *cluster.Subnet) bool {
-	return s != nil && (names.Origin == cluster.Default || slices.Contains(names.Values(), s.Name.V))
+	return s != nil && (names.Origin == cluster.Default || names.Unknown || slices.Contains(names.Values(), s.Name.V))
 }
 
 // holds reports whether any range of the list holds a.
