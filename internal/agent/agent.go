@@ -49,7 +49,7 @@ type Config struct {
 
 	// Listen is the address for health, readiness and metrics, or empty for none.
 	Listen string
-	// Resync is the time between full passes.
+	// Resync is the time between full passes. Zero means DefaultResync, or longer where a pass is costly.
 	Resync time.Duration
 	// Reload has the files read again at once.
 	Reload <-chan os.Signal

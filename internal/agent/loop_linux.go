@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"runtime/debug"
@@ -19,7 +20,7 @@ const (
 	glanceEvery = 500 * time.Millisecond
 	// settle is how long a changed file must rest before it is read, as half a spec can be a valid one.
 	settle = 100 * time.Millisecond
-	// A full pass takes at most one part in this many of the time, however large the cluster.
+	// By default, full passes take at most one part in this many of the time, however large the cluster.
 	resyncShare = 50
 )
 
@@ -222,7 +223,7 @@ func (l *loop) fullPass(ctx context.Context, asked bool) time.Duration {
 	heard, more := l.hear()
 	changes, broken := l.converge(ctx)
 	if ctx.Err() != nil {
-		return l.Resync
+		return DefaultResync
 	}
 	l.rules = l.rulesNow()
 	l.tellMembers()
@@ -234,7 +235,7 @@ func (l *loop) fullPass(ctx context.Context, asked bool) time.Duration {
 	l.status.passed("full", time.Since(start))
 	spent := cpuTime() - before
 	debug.FreeOSMemory() // a pass reads the plugin twice over, and the agent then idles
-	return max(l.Resync, resyncShare*spent)
+	return cmp.Or(l.Resync, max(DefaultResync, resyncShare*spent))
 }
 
 func (l *loop) tellChanges(changes []string, drift bool) {

@@ -43,6 +43,10 @@ func Run(ctx context.Context, c Config) error {
 		helpers.Go(func() { publish(ctx, o, l.reports, l.status) })
 	}
 	l.run(ctx)
+	if l.patched {
+		// Or the next start, should it find the orchestrator down, would go back to older members.
+		l.converge(context.WithoutCancel(ctx))
+	}
 	c.Log.Info("stopping; the node stays as it is")
 	return nil
 }

@@ -17,7 +17,9 @@ import (
 	"github.com/plumbline-cni/plumbline/internal/prefixes"
 )
 
-func agentCommands(a *app) []*cobra.Command { return []*cobra.Command{agentCommand(a), nomadCommand(a)} }
+func agentCommands(a *app) []*cobra.Command {
+	return []*cobra.Command{agentCommand(a), nomadCommand(a)}
+}
 
 type agentFlags struct {
 	config     agent.Config
@@ -62,7 +64,8 @@ Nomad is reached by NOMAD_ADDR, NOMAD_TOKEN and its TLS variables.`,
 	flags.Uint32Var(&c.Request.MarkMask, "mark-mask", plan.DefaultMarkMask, "the adjacent mark `bits` that ENI routing may use")
 	flags.Lookup("mark-mask").DefValue = fmt.Sprintf("%#x", plan.DefaultMarkMask)
 	flags.StringVar(&c.Listen, "listen", agent.DefaultListen, "the `address` for /healthz, /readyz and /metrics; empty for none")
-	flags.DurationVar(&c.Resync, "resync", agent.DefaultResync, "the `time` between passes over the whole node")
+	flags.DurationVar(&c.Resync, "resync", 0,
+		fmt.Sprintf("the `time` between passes over the whole node (default %s, or more in a large cluster)", agent.DefaultResync))
 	addDirFlags(cmd, &c.Request.Dirs)
 	f.kubernetes.add(cmd)
 	return cmd
@@ -71,7 +74,7 @@ Nomad is reached by NOMAD_ADDR, NOMAD_TOKEN and its TLS variables.`,
 // read completes the configuration from the files, the environment and the flags that need parsing.
 func (f *agentFlags) read(paths []string) (err error) {
 	c := &f.config
-	if least := 100 * time.Millisecond; c.Resync < least {
+	if least := 100 * time.Millisecond; c.Resync != 0 && c.Resync < least {
 		return fmt.Errorf("--resync %s is too short: give %s or more", c.Resync, least)
 	}
 	if c.Request.MarkMask == 0 {
