@@ -49,10 +49,7 @@ var (
 	// podKeys have the meanings that they have in a spec.
 	podKeys = []string{"cidrs", "link", "mtu", "hairpin", "masquerade", "ipv4Egress", "jobHairpin", "openFirewall"}
 	// otherKeys are the protocol's, and those that find our state.
-	otherKeys = []string{
-		"managed", "stateDir", "runDir", "dns",
-		"cniVersion", "cniVersions", "name", "type", "capabilities", "runtimeConfig", "args", "prevResult",
-	}
+	otherKeys = append([]string{"managed", "stateDir", "runDir", "dns"}, protocolKeys...)
 	// foreignKeys belong to other plugins or to the spec, and each has a better hint than its spelling.
 	foreignKeys = map[string]string{
 		"ipam":             `remove it, and give the ranges as "cidrs"`,

@@ -12,6 +12,8 @@ import (
 	"github.com/plumbline-cni/plumbline/internal/datapath"
 	"github.com/plumbline-cni/plumbline/internal/host"
 	"github.com/plumbline-cni/plumbline/internal/ipam"
+	"github.com/plumbline-cni/plumbline/internal/ipam/hostlocal"
+	"github.com/plumbline-cni/plumbline/internal/kernel/filelock"
 )
 
 // Our own error codes. The protocol leaves those from 100 to plugins.
@@ -33,11 +35,11 @@ func coded(err error) error {
 	_, file := errors.AsType[*fs.PathError](err)
 	code, remedy := types.ErrInternal, ""
 	switch {
-	case errors.Is(err, host.ErrNotReady), errors.Is(err, host.ErrBusy):
+	case errors.Is(err, host.ErrNotReady), errors.Is(err, host.ErrBusy), errors.Is(err, filelock.ErrHeld):
 		code = types.ErrTryAgainLater
-	case inUse, overlaps, errors.Is(err, host.ErrUnfit):
+	case inUse, overlaps, errors.Is(err, host.ErrUnfit), errors.Is(err, datapath.ErrBridgeTaken), errors.Is(err, hostlocal.ErrOutside):
 		code = types.ErrInvalidNetworkConfig
-	case errors.Is(err, host.ErrTaken):
+	case errors.Is(err, host.ErrTaken), errors.Is(err, hostlocal.ErrReserved):
 		code = codeTaken
 	case errors.Is(err, ipam.ErrExhausted):
 		code = codeExhausted

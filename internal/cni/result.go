@@ -47,7 +47,7 @@ func amend(result *types100.Result, wiring *datapath.Wiring, sandbox string) *ty
 	list(wiring.Inside, sandbox)
 	inside := len(result.Interfaces) - 1
 	for _, a := range wiring.Addresses {
-		if a.Stack.EgressOnly {
+		if a.Stack != nil && a.Stack.EgressOnly {
 			continue
 		}
 		gateway := a.Gateway.AsSlice()

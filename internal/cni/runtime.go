@@ -18,22 +18,12 @@ import (
 )
 
 // runtimeConfig reads what the runtime asks for this one pod.
-func (d *decoder) runtimeConfig(raw json.RawMessage) (ports []datapath.Port, addresses []netip.Addr) {
+func (d *decoder) runtimeConfig(raw json.RawMessage) (_ []datapath.Port, addresses []netip.Addr) {
 	const in = "runtimeConfig."
 	asked := d.object(in, raw, []string{"portMappings", "ips"}, map[string]string{
 		"bandwidth": "declare that capability on the bandwidth plugin, chained after this one",
 		"mac":       "declare that capability on the tuning plugin, chained after this one",
 	})
-	var mappings []portMapping
-	if d.into(&mappings, in+"portMappings", asked["portMappings"], "a list of {hostPort, containerPort, protocol, hostIP}") {
-		for _, m := range mappings {
-			if port, err := m.port(); err != nil {
-				d.invalid("portMappings", err)
-			} else {
-				ports = append(ports, port)
-			}
-		}
-	}
 	for _, text := range value[[]string](d, in+"ips", asked["ips"], "a list of addresses").V {
 		a, err := netip.ParseAddr(text)
 		if p, errPrefix := netip.ParsePrefix(text); errPrefix == nil {
@@ -49,7 +39,21 @@ func (d *decoder) runtimeConfig(raw json.RawMessage) (ports []datapath.Port, add
 			addresses = append(addresses, a)
 		}
 	}
-	return ports, addresses
+	return d.ports(asked), addresses
+}
+
+func (d *decoder) ports(asked object) (ports []datapath.Port) {
+	var mappings []portMapping
+	if d.into(&mappings, "runtimeConfig.portMappings", asked["portMappings"], "a list of {hostPort, containerPort, protocol, hostIP}") {
+		for _, m := range mappings {
+			if port, err := m.port(); err != nil {
+				d.invalid("portMappings", err)
+			} else {
+				ports = append(ports, port)
+			}
+		}
+	}
+	return ports
 }
 
 // A portMapping's keys match in any letter case, which Nomad needs.

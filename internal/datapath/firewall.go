@@ -301,3 +301,9 @@ func (o opening) flags() string {
 	add(o.solicited, "-m conntrack --ctstate RELATED,ESTABLISHED,DNAT")
 	return strings.Join(append(words, "-j ACCEPT"), " ")
 }
+
+// HasFirewalld reports whether firewalld keeps rules here. Its zones are out of our reach.
+func (k *Kernel) HasFirewalld() (bool, error) {
+	chain, err := k.nft.Chain(nft.Place{Family: nft.Inet, Table: "firewalld", Chain: "filter_FORWARD"})
+	return chain != nil, err
+}

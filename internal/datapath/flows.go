@@ -82,13 +82,7 @@ func (k *Kernel) ForgetFlowsTo(ports []Port) error {
 func (k *Kernel) Retire(p *Pod) error {
 	// Side by side, as the one mostly waits and the other computes. Each has its own socket.
 	forgotten := make(chan error)
-	go func() {
-		var errs []error
-		for _, a := range p.Addresses {
-			errs = append(errs, conntrack.ForgetAddress(k.netfilter, a))
-		}
-		forgotten <- errors.Join(errs...)
-	}()
+	go func() { forgotten <- k.ForgetFlowsOf(p.Addresses) }()
 	err := k.Unwire(p.HostLink())
 	return errors.Join(err, <-forgotten)
 }

@@ -5,6 +5,7 @@ package datapath
 import (
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"slices"
 
@@ -27,7 +28,7 @@ type Wiring struct {
 
 // An Address is a pod's place in one stack.
 type Address struct {
-	Stack   *plan.Stack
+	Stack   *plan.Stack  // nil on the drop-in
 	Prefix  netip.Prefix // as it stands on the interface
 	Gateway netip.Addr
 	// Routes are the destinations that the pod reaches through the gateway.
@@ -132,30 +133,36 @@ func Locate(network *plan.Network, a netip.Addr) (*plan.Stack, plan.Block, bool)
 }
 
 func (w *wirer) pair() (err error) {
-	if w.outer, w.inner, err = w.findPair(w.pod.Veth, w.ns, w.name); err != nil || w.inner != nil {
-		return err
+	// Neighbors' caches stay right when an address passes to another pod.
+	mac := macFor(w.pod.Addresses[0].String())
+	w.outer, w.inner, err = w.ensurePair(w.pod.Veth, w.ns, w.name, w.network.MTU, mac)
+	return err
+}
+
+// ensurePair returns the veth's two ends, which it makes unless they exist.
+func (k *Kernel) ensurePair(veth string, ns *rtnl.Namespace, name string, mtu int, mac net.HardwareAddr) (outer, inner netlink.Link, err error) {
+	if outer, inner, err = k.findPair(veth, ns, name); err != nil || inner != nil {
+		return outer, inner, err
 	}
-	if w.outer != nil {
-		if err := w.Unwire(w.pod.Veth); err != nil {
-			return err
+	if outer != nil {
+		if err := k.Unwire(veth); err != nil {
+			return nil, nil, err
 		}
 	}
 	attrs := netlink.NewLinkAttrs()
-	attrs.Name, attrs.MTU, attrs.HardwareAddr = w.pod.Veth, w.network.MTU, macFor(w.pod.Veth)
+	attrs.Name, attrs.MTU, attrs.HardwareAddr = veth, mtu, macFor(veth)
 	attrs.NumTxQueues, attrs.NumRxQueues = 1, 1 // the default is one per processor, and slow to make
-	err = w.route.LinkAdd(&netlink.Veth{
-		LinkAttrs: attrs, PeerName: w.name, PeerNamespace: netlink.NsFd(w.ns.FD), PeerTxQLen: -1,
-		// Neighbors' caches stay right when an address passes to another pod.
-		PeerHardwareAddr: macFor(w.pod.Addresses[0].String()),
+	err = k.route.LinkAdd(&netlink.Veth{
+		LinkAttrs: attrs, PeerName: name, PeerNamespace: netlink.NsFd(ns.FD), PeerTxQLen: -1, PeerHardwareAddr: mac,
 	})
 	if err != nil {
-		return fmt.Errorf("add veth %s: %w", w.pod.Veth, err)
+		return nil, nil, fmt.Errorf("add veth %s: %w", veth, err)
 	}
-	if w.outer, err = w.route.Need(w.pod.Veth); err != nil {
-		return err
+	if outer, err = k.route.Need(veth); err != nil {
+		return nil, nil, err
 	}
-	w.inner, err = w.ns.Need(w.name)
-	return err
+	inner, err = ns.Need(name)
+	return outer, inner, err
 }
 
 func (w *wirer) configure() error {

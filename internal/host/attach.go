@@ -54,11 +54,7 @@ func Attach(dirs Dirs, req Request) (*datapath.Wiring, error) {
 	n.sweepSome(req.Key())
 	n.unlock()
 	// Only now that the rules are in: a steady sender would have made its stale entry again.
-	ports := a.lease.Ports
-	if a.old != nil {
-		ports = slices.Concat(ports, a.old.Ports)
-	}
-	if err := n.kernel.ForgetFlowsTo(ports); err != nil {
+	if err := n.kernel.ForgetFlowsTo(a.portsBeforeAndAfter()); err != nil {
 		return nil, errors.Join(err, a.rollBackLate())
 	}
 	return wiring, nil
@@ -76,6 +72,20 @@ type attacher struct {
 	applied, leased bool
 }
 
+func (a *attacher) newLease() *ipam.Lease {
+	return &ipam.Lease{
+		Attachment: a.req.Attachment, Name: a.req.Name, Boot: a.here.boot,
+		Netns: a.req.Netns.Path, NetnsInode: a.req.Netns.Inode, MountInode: a.here.mountInode,
+	}
+}
+
+func (a *attacher) portsBeforeAndAfter() []datapath.Port {
+	if a.old == nil {
+		return a.lease.Ports
+	}
+	return slices.Concat(a.lease.Ports, a.old.Ports)
+}
+
 // prepare settles the new lease. It changes nothing, except to reclaim dead leases in the way.
 func (a *attacher) prepare() (err error) {
 	key := a.req.Key()
@@ -85,10 +95,7 @@ func (a *attacher) prepare() (err error) {
 	if a.old, err = a.leases.Get(key); err != nil {
 		return err
 	}
-	a.lease = &ipam.Lease{
-		Attachment: a.req.Attachment, Name: a.req.Name, Boot: a.here.boot,
-		Netns: a.req.Netns.Path, NetnsInode: a.req.Netns.Inode, MountInode: a.here.mountInode,
-	}
+	a.lease = a.newLease()
 	if a.old != nil {
 		a.lease.Name = cmp.Or(a.lease.Name, a.old.Name)
 		if p := a.planOf(a.old.Network); a.req.Repair && p != nil {

@@ -46,6 +46,9 @@ func (a *attacher) claimPorts() ([]datapath.Port, error) {
 			}
 		}
 	}
+	if a.network.DropIn != nil {
+		return ports, nil // some runtimes listen on a port to reserve it, which portmap lets them
+	}
 	if socket, ok := a.kernel.Listening(added); ok {
 		return nil, fmt.Errorf("host port %d/%s is %w by a process on the node, which listens on %s: stop that, or map another port",
 			socket.Host.Port(), socket.Protocol, ErrTaken, socket.Host)

@@ -19,34 +19,42 @@ func Detach(dirs Dirs, attachment ipam.Attachment) error {
 	}
 	n := &node{kernel: kernel}
 	defer n.close()
-	lease, err := n.releaseKey(dirs, attachment.Key())
-	if errors.Is(err, ErrBusy) {
-		return err
-	}
-	n.unlock()
-	if lease == nil {
-		// State that cannot be read must not keep a pod from stopping. Without
-		// its veth, a lease that was missed is dead, and will be reclaimed.
-		return kernel.Unwire(attachment.Key())
-	}
-	// The kernel frees the deleted elements meanwhile, so closing need not wait for that too.
-	return errors.Join(err, kernel.Retire(&lease.Pod))
+	_, err = n.detach(dirs, attachment.Key())
+	return err
 }
 
-// releaseKey takes the lock and releases the lease of the key, if there is one.
-func (n *node) releaseKey(dirs Dirs, key string) (lease *ipam.Lease, err error) {
+// detach reports whether the key had a lease.
+func (n *node) detach(dirs Dirs, key string) (bool, error) {
+	lease, err := n.lockLease(dirs, key)
+	if errors.Is(err, ErrBusy) {
+		return false, err
+	}
+	if lease == nil {
+		n.unlock()
+		// State that cannot be read must not keep a pod from stopping. Without
+		// its veth, a lease that was missed is dead, and will be reclaimed.
+		return false, n.kernel.Unwire(key)
+	}
+	err = n.release(lease)
+	n.unlock()
+	// The kernel frees the deleted elements meanwhile, so closing need not wait for that too.
+	return true, errors.Join(err, n.kernel.Retire(&lease.Pod))
+}
+
+func (n *node) findLeases(dirs Dirs) {
 	_ = n.stored.read(cmp.Or(dirs.State, DefaultStateDir)) // only for the run directory, which has a default
 	n.leases = ipam.Store{Dir: cmp.Or(n.stored.RunDir, dirs.Run, DefaultRunDir)}
-	if !n.leases.Has(key) {
+}
+
+// lockLease takes the lock and returns the lease of the key, if there is one.
+func (n *node) lockLease(dirs Dirs, key string) (lease *ipam.Lease, err error) {
+	if n.findLeases(dirs); !n.leases.Has(key) {
 		return nil, nil
 	}
 	if n.lock, err = acquire(n.leases.Dir); err != nil {
 		return nil, err
 	}
-	if lease, err = n.leases.Get(key); lease == nil {
-		return nil, err
-	}
-	return lease, n.release(lease)
+	return n.leases.Get(key)
 }
 
 // Collect removes the dead attachments of the node, and those of the named

@@ -44,7 +44,10 @@ func (n *node) isLive(lease *ipam.Lease) (bool, error) {
 			return false, nil
 		}
 	}
-	return n.kernel.IsWired(lease.Veth)
+	if lease.HostLink() == "" {
+		return true, nil
+	}
+	return n.kernel.IsWired(lease.HostLink())
 }
 
 // release frees the lease's addresses and ports. While a lease exists no other
@@ -62,6 +65,9 @@ func (n *node) reclaim(lease *ipam.Lease) error {
 		return err
 	}
 	if err := n.kernel.Retire(&lease.Pod); err != nil {
+		return err
+	}
+	if err := n.releaseForeign(lease); err != nil {
 		return err
 	}
 	return n.leases.Release(lease)

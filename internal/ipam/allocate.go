@@ -10,6 +10,8 @@ import (
 	"os"
 	"slices"
 
+	"go4.org/netipx"
+
 	"github.com/plumbline-cni/plumbline/internal/datapath"
 	"github.com/plumbline-cni/plumbline/internal/plan"
 	"github.com/plumbline-cni/plumbline/internal/prefixes"
@@ -47,19 +49,22 @@ func (s Store) Advance(network string, stack *plan.Stack, a netip.Addr) error {
 
 // round yields every usable address once, starting after the cursor.
 func round(blocks []plan.Block, cursor netip.Addr) iter.Seq[netip.Addr] {
-	type span struct{ first, last netip.Addr }
-	var spans []span
+	var spans []netipx.IPRange
 	for _, b := range blocks {
-		first, last := b.Usable()
-		spans = append(spans, span{first, last})
+		spans = append(spans, netipx.IPRangeFrom(b.Usable()))
 	}
-	holds := func(s span) bool { return s.first.Compare(cursor) <= 0 && cursor.Compare(s.last) <= 0 }
-	if i := slices.IndexFunc(spans, holds); i >= 0 {
-		spans = slices.Concat([]span{{cursor.Next(), spans[i].last}}, spans[i+1:], spans[:i], []span{{spans[i].first, cursor}})
+	return Round(spans, cursor)
+}
+
+// Round yields every address of the spans once, starting after the cursor.
+func Round(spans []netipx.IPRange, cursor netip.Addr) iter.Seq[netip.Addr] {
+	if i := slices.IndexFunc(spans, func(s netipx.IPRange) bool { return s.Contains(cursor) }); i >= 0 {
+		after, before := netipx.IPRangeFrom(cursor.Next(), spans[i].To()), netipx.IPRangeFrom(spans[i].From(), cursor)
+		spans = slices.Concat([]netipx.IPRange{after}, spans[i+1:], spans[:i], []netipx.IPRange{before})
 	}
 	return func(yield func(netip.Addr) bool) {
 		for _, s := range spans {
-			for a := s.first; a.IsValid() && a.Compare(s.last) <= 0; a = a.Next() {
+			for a := s.From(); a.IsValid() && a.Compare(s.To()) <= 0; a = a.Next() {
 				if !yield(a) {
 					return
 				}

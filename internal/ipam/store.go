@@ -51,6 +51,8 @@ type Lease struct {
 	Netns      string `json:"netns"`
 	NetnsInode uint64 `json:"netnsInode"`
 	MountInode uint64 `json:"mountInode"`
+	// Reserved is the directory of host-local in which the addresses are reserved, if any.
+	Reserved string `json:"reserved,omitempty"`
 }
 
 // Holder names the lease's owner for a person.

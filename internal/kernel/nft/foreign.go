@@ -85,7 +85,8 @@ func (c Conn) IsOwned(p Place) (bool, error) {
 type FoundRule struct {
 	Comment string
 	// Jump is the chain that it passes packets to, if any.
-	Jump string
+	Jump    string
+	Accepts bool
 	// RefusesAll means that it drops or rejects, and matches on nothing.
 	RefusesAll bool
 
@@ -125,7 +126,9 @@ func foundRule(a attrs) FoundRule {
 		case "immediate":
 			verdict := data.Get(unix.NFTA_IMMEDIATE_DATA).Get(unix.NFTA_DATA_VERDICT)
 			r.Jump = verdict.GetText(unix.NFTA_VERDICT_CHAIN)
-			refuses = bytes.Equal(verdict.Get(unix.NFTA_VERDICT_CODE), make([]byte, 4))
+			const drop, accept = "\x00\x00\x00\x00", "\x00\x00\x00\x01"
+			code := string(verdict.Get(unix.NFTA_VERDICT_CODE))
+			refuses, r.Accepts = code == drop, code == accept
 		case "match":
 			if data.GetText(unix.NFTA_MATCH_NAME) == "comment" { // as iptables writes one
 				r.Comment = data.GetText(unix.NFTA_MATCH_INFO)

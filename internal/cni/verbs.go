@@ -1,58 +1,20 @@
 //go:build linux
 
-// Package cni speaks the CNI protocol: it turns a runtime's calls into requests
-// to package host, and their outcomes into results and errors.
 package cni
 
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
-	"os"
 	"path/filepath"
 
 	"github.com/containernetworking/cni/pkg/skel"
 	"github.com/containernetworking/cni/pkg/types"
-	protocol "github.com/containernetworking/cni/pkg/version"
 
 	"github.com/plumbline-cni/plumbline/internal/datapath"
 	"github.com/plumbline-cni/plumbline/internal/host"
 	"github.com/plumbline-cni/plumbline/internal/ipam"
 	"github.com/plumbline-cni/plumbline/internal/kernel/rtnl"
-	"github.com/plumbline-cni/plumbline/internal/version"
 )
-
-// Main serves one call from the environment and standard input, and returns the exit code.
-func Main() int {
-	if os.Getenv("CNI_COMMAND") == "" {
-		// Nomad runs every plugin so, and takes the first word that looks like a version.
-		fmt.Println("plumbline-cni v" + version.String())
-		return 0
-	}
-	supported := protocol.PluginSupports("0.3.1", "0.4.0", "1.0.0", "1.1.0")
-	answerIn, served := protocol.Current(), false
-	serve := func(verb func(*skel.CmdArgs) error) func(*skel.CmdArgs) error {
-		return func(args *skel.CmdArgs) error {
-			answerIn, served = readEnvelope(args.StdinData).CNIVersion, true
-			return coded(verb(args))
-		}
-	}
-	verbs := skel.CNIFuncs{Add: serve(add), Del: serve(del), Check: serve(check), GC: serve(gc), Status: serve(status)}
-	failure := skel.PluginMainFuncsWithError(verbs, supported, "")
-	if failure == nil {
-		return 0
-	}
-	if !served {
-		addProtocolRemedy(failure)
-	}
-	err := json.NewEncoder(os.Stdout).Encode(map[string]any{
-		"cniVersion": answerIn, "code": failure.Code, "msg": failure.Msg, "details": failure.Details,
-	})
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "plumbline-cni:", failure)
-	}
-	return 1
-}
 
 func add(args *skel.CmdArgs) error {
 	conf, err := parseConfig(args.StdinData)
@@ -85,14 +47,21 @@ func check(args *skel.CmdArgs) error {
 	return err
 }
 
-func attach(args *skel.CmdArgs, dirs host.Dirs, req host.Request) (*datapath.Wiring, error) {
+func openNetns(args *skel.CmdArgs) (ns *rtnl.Namespace, err error) {
 	// The path is stored, and other processes will judge by it whether the pod lives.
 	path, err := filepath.Abs(args.Netns)
 	if err == nil {
-		req.Netns, err = rtnl.OpenNamespace(path)
+		ns, err = rtnl.OpenNamespace(path)
 	}
 	if err != nil {
 		return nil, types.NewError(types.ErrInvalidNetNS, err.Error(), "set CNI_NETNS to the path of the container's network namespace")
+	}
+	return ns, nil
+}
+
+func attach(args *skel.CmdArgs, dirs host.Dirs, req host.Request) (wiring *datapath.Wiring, err error) {
+	if req.Netns, err = openNetns(args); err != nil {
+		return nil, err
 	}
 	defer req.Netns.Close()
 	req.Attachment, req.Name = attachment(args), workloadName(args.Args)
@@ -109,21 +78,30 @@ func del(args *skel.CmdArgs) error {
 	return host.Detach(readEnvelope(args.StdinData).dirs(), attachment(args))
 }
 
-func gc(args *skel.CmdArgs) error {
+func gc(args *skel.CmdArgs) error { return collect(args, readEnvelope(args.StdinData).dirs()) }
+
+func validAttachments(config []byte) (map[types.GCAttachment]bool, error) {
 	var lists struct {
 		Valid []types.GCAttachment `json:"cni.dev/valid-attachments"`
 		Older []types.GCAttachment `json:"cni.dev/attachments"`
 	}
-	if err := json.Unmarshal(args.StdinData, &lists); err != nil {
-		return types.NewError(types.ErrDecodingFailure, "cannot read the valid attachments: "+err.Error(),
+	if err := json.Unmarshal(config, &lists); err != nil {
+		return nil, types.NewError(types.ErrDecodingFailure, "cannot read the valid attachments: "+err.Error(),
 			"send a list of {containerID, ifname}")
 	}
 	valid := map[types.GCAttachment]bool{}
 	for _, a := range append(lists.Valid, lists.Older...) {
 		valid[a] = true
 	}
-	envelope := readEnvelope(args.StdinData)
-	return host.Collect(envelope.dirs(), envelope.Name, func(a ipam.Attachment) bool {
+	return valid, nil
+}
+
+func collect(args *skel.CmdArgs, dirs host.Dirs) error {
+	valid, err := validAttachments(args.StdinData)
+	if err != nil {
+		return err
+	}
+	return host.Collect(dirs, readEnvelope(args.StdinData).Name, func(a ipam.Attachment) bool {
 		return valid[types.GCAttachment{ContainerID: a.Container, IfName: a.Interface}]
 	})
 }
@@ -133,7 +111,11 @@ func status(args *skel.CmdArgs) error {
 	if err != nil {
 		return err
 	}
-	err = host.Ready(conf.dirs, conf.network)
+	return unavailable(host.Ready(conf.dirs, conf.network))
+}
+
+// unavailable gives an error the code with which STATUS says that an ADD would fail.
+func unavailable(err error) error {
 	if _, hasCode := errors.AsType[*types.Error](err); err == nil || hasCode {
 		return err
 	}

@@ -1,0 +1,106 @@
+//go:build linux
+
+package cni
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+
+	"github.com/containernetworking/cni/pkg/types"
+	types100 "github.com/containernetworking/cni/pkg/types/100"
+
+	"github.com/plumbline-cni/plumbline/internal/host"
+	"github.com/plumbline-cni/plumbline/internal/plan"
+)
+
+// The stand-ins for portmap and firewall. Both work on an interface that any plugin made.
+
+func (s *standIn) addPortmap(repair bool) (*types100.Result, error) {
+	var d decoder
+	lacking := []string{"conditionsV4", "conditionsV6", "externalSetMarkChain"}
+	top := s.keys(&d, append([]string{"snat", "masqAll", "markMasqBit", "backend"}, lacking...)...)
+	for _, key := range lacking {
+		d.unsupported(key, top[key], useReference)
+	}
+	oneOf(&d, "backend", top["backend"], "iptables", "nftables")
+	// It keeps the reference plugin off other programs' marks. We use none.
+	if bit := value[int](&d, "markMasqBit", top["markMasqBit"], "a whole number").V; bit < 0 || bit > 31 {
+		d.add(types.ErrInvalidNetworkConfig, fmt.Sprintf("markMasqBit cannot be %d", bit), "give one from 0 to 31")
+	}
+	replies := plan.RepliesLocal
+	if d.boolean("masqAll", top["masqAll"]).V {
+		replies = plan.RepliesAll
+	}
+	if snat := d.boolean("snat", top["snat"]); snat.IsSet() && !snat.V {
+		replies = plan.RepliesNone
+	}
+	ports := d.ports(d.object("runtimeConfig.", top["runtimeConfig"], []string{"portMappings"}, nil))
+	result := d.chained(top)
+	return result, s.amend(&d, repair, func(call host.Call) error {
+		return host.MapPorts(s.dirs, call, prefixesOf(podIPs(result, s.IfName)), ports, replies)
+	})
+}
+
+func (s *standIn) delPortmap() error {
+	return told(host.UnmapPorts(s.dirs, attachment(s.CmdArgs), addrsOf(podIPs(s.previous(), s.IfName))))
+}
+
+// chainName is what iptables takes for a chain of the user's.
+var chainName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.:-]{0,27}$`)
+
+func (s *standIn) addFirewall(repair bool) (*types100.Result, error) {
+	const adminKey, noFirewalld = "iptablesAdminChainName", `Plumbline cannot edit firewalld's zones: add the subnet to one yourself, and set "backend" to "iptables"`
+	var d decoder
+	top := s.keys(&d, "backend", adminKey, "firewalldZone", "ingressPolicy")
+	d.object("runtimeConfig.", top["runtimeConfig"], nil, nil)
+	switch backend := value[string](&d, "backend", top["backend"], "a string").V; backend {
+	case "firewalld":
+		d.unsupported("backend", top["backend"], noFirewalld)
+	case "":
+		if running, err := host.HasFirewalld(); err != nil {
+			return nil, err
+		} else if running {
+			d.add(types.ErrUnsupportedField, `"backend" is left out, which on this node means "firewalld"`, noFirewalld)
+		}
+	default:
+		oneOf(&d, "backend", top["backend"], "iptables")
+	}
+	d.unsupported("firewalldZone", top["firewalldZone"], noFirewalld)
+	firewall := plan.Firewall{
+		AdminChain: cmp.Or(value[string](&d, adminKey, top[adminKey], "a chain's name").V, "CNI-ADMIN"),
+		Ingress:    oneOf(&d, "ingressPolicy", top["ingressPolicy"], plan.IngressOpen, plan.IngressSameBridge, plan.IngressIsolated),
+	}
+	builtIn := []string{"INPUT", "FORWARD", "OUTPUT", "ACCEPT", "DROP", "RETURN", "QUEUE"}
+	if !chainName.MatchString(firewall.AdminChain) || slices.Contains(builtIn, firewall.AdminChain) {
+		d.add(types.ErrInvalidNetworkConfig, fmt.Sprintf("%s cannot be %.80q", adminKey, firewall.AdminChain), "name a chain of your own, in at most 28 characters")
+	}
+	result, bridge := d.chained(top), ""
+	if len(result.Interfaces) > 0 {
+		bridge = result.Interfaces[0].Name
+	}
+	if firewall.Ingress != plan.IngressOpen && (!linkName.MatchString(bridge) || len(result.Interfaces) < 3) {
+		d.add(types.ErrInvalidNetworkConfig, fmt.Sprintf("ingressPolicy %q needs a bridge", firewall.Ingress), "chain this plugin after bridge")
+	}
+	return result, s.amend(&d, repair, func(call host.Call) error {
+		return told(host.OpenFirewall(s.dirs, call, prefixesOf(podIPs(result, s.IfName)), firewall, bridge))
+	})
+}
+
+func (s *standIn) delFirewall() error {
+	return told(host.CloseFirewall(s.dirs, attachment(s.CmdArgs), addrsOf(podIPs(s.previous(), s.IfName))))
+}
+
+// amend makes the call, unless the configuration has problems.
+func (s *standIn) amend(d *decoder, repair bool, change func(host.Call) error) error {
+	if err := d.err(); err != nil {
+		return err
+	}
+	call, err := s.call(repair)
+	if err != nil {
+		return err
+	}
+	defer call.Netns.Close()
+	return change(call)
+}
