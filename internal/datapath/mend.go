@@ -28,15 +28,15 @@ func (k *Kernel) Mend(state State) (changes []string, err error) {
 	var errs []error
 	for _, pod := range state.Pods {
 		i := slices.IndexFunc(state.Plans, func(p *plan.Node) bool { return p.Network.Name == pod.Network })
-		if i < 0 {
+		if i < 0 || pod.HostLink() == "" {
 			continue
 		}
 		w := wirer{Kernel: k, network: &state.Plans[i].Network, pod: pod}
 		mended, err := w.mend(held)
-		if wired, _ := k.IsWired(pod.Veth); err != nil && wired { // or else the pod has just ended
-			errs = append(errs, fmt.Errorf("restore link %s: %w", pod.Veth, err))
+		if wired, _ := k.IsWired(pod.HostLink()); err != nil && wired { // or else the pod has just ended
+			errs = append(errs, fmt.Errorf("restore link %s: %w", pod.HostLink(), err))
 		} else if mended && wired {
-			changes = append(changes, "restored link "+pod.Veth)
+			changes = append(changes, "restored link "+pod.HostLink())
 		}
 	}
 	return changes, errors.Join(errs...)
@@ -65,7 +65,7 @@ func (k *Kernel) heldByLink() (map[holding]bool, error) {
 }
 
 func (w *wirer) mend(held map[holding]bool) (mended bool, err error) {
-	if w.outer, err = w.route.Find(w.pod.Veth); w.outer == nil {
+	if w.outer, err = w.route.Find(w.pod.HostLink()); w.outer == nil {
 		return false, err
 	}
 	whole := w.outer.Attrs().Flags&net.FlagUp != 0

@@ -19,6 +19,11 @@ const (
 	referenceModule = "github.com/containernetworking/plugins"
 )
 
+var referencePackages = []string{
+	"./plugins/main/loopback", "./plugins/main/bridge", "./plugins/main/ptp", "./plugins/ipam/host-local", "./plugins/ipam/static",
+	"./plugins/meta/firewall", "./plugins/meta/portmap", "./plugins/meta/bandwidth", "./plugins/meta/tuning",
+}
+
 // Programs names executables that are built before the sandbox closes.
 type Programs string
 
@@ -26,7 +31,7 @@ type Programs string
 const (
 	OurCommand Programs = "plumbline"
 	OurPlugin  Programs = "plumbline-cni"
-	// ReferencePlugins are loopback, bridge, host-local, firewall, portmap, bandwidth and tuning.
+	// ReferencePlugins are those in referencePackages.
 	ReferencePlugins Programs = "reference"
 )
 
@@ -79,7 +84,7 @@ func linkReference(ctx context.Context, link string) error {
 	if err != nil {
 		cache = filepath.Dir(link)
 	}
-	dir := filepath.Join(cache, "plumbline", "reference-"+ReferenceVersion)
+	dir := filepath.Join(cache, "plumbline", fmt.Sprintf("reference-%s-%d", ReferenceVersion, len(referencePackages)))
 	if _, err := os.Stat(dir); err != nil {
 		if err := buildReference(ctx, dir); err != nil {
 			return err
@@ -106,9 +111,7 @@ func buildReference(ctx context.Context, dir string) error {
 	if err := json.Unmarshal(output, &module); err != nil {
 		return fmt.Errorf("find %s: %w", referenceModule, err)
 	}
-	_, err = goTool(ctx, module.Dir, "build", "-mod=readonly", "-ldflags=-s -w", "-o", staging+"/",
-		"./plugins/main/loopback", "./plugins/main/bridge", "./plugins/ipam/host-local", "./plugins/meta/firewall",
-		"./plugins/meta/portmap", "./plugins/meta/bandwidth", "./plugins/meta/tuning")
+	_, err = goTool(ctx, module.Dir, append([]string{"build", "-mod=readonly", "-ldflags=-s -w", "-o", staging + "/"}, referencePackages...)...)
 	if err != nil {
 		return err
 	}

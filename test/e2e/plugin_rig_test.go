@@ -32,6 +32,7 @@ type rig struct {
 	t             *testing.T
 	node, outside *sandbox.Host
 	dir           string
+	bin           string // the drop-in's directory, once it is installed
 }
 
 // Every pod and the outside answer on rigPort. Lists of addresses have IPv4 first.
@@ -57,7 +58,10 @@ func rigAddrs(texts ...string) []netip.Addr {
 
 func newRig(t *testing.T) *rig {
 	t.Helper()
-	r := newUnroutedRig(t)
+	return newUnroutedRig(t).routed()
+}
+
+func (r *rig) routed() *rig {
 	r.node.Route("0.0.0.0/0", "192.0.2.1")
 	r.node.Route("::/0", "2001:db8::1")
 	return r
@@ -66,6 +70,11 @@ func newRig(t *testing.T) *rig {
 func newUnroutedRig(t *testing.T) *rig {
 	t.Helper()
 	t.Parallel()
+	return buildRig(t)
+}
+
+func buildRig(t *testing.T) *rig {
+	t.Helper()
 	r := &rig{t: t, node: sandbox.NewHost(t, "node"), outside: sandbox.NewHost(t, "outside"), dir: t.TempDir()}
 	sandbox.Wire(r.node, "eth0", r.outside, "eth0")
 	r.node.Address("eth0", "192.0.2.10/24", "2001:db8::10/64")
