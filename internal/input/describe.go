@@ -101,9 +101,12 @@ func Parse(files []File) Reading {
 	fallbacks := r.readClaims()
 	// A Cluster that seems to be missing may stand in a file that could not be parsed.
 	if len(r.manifest) > 0 && (allParsed || r.KopsVersion != "") {
-		d, problems := kops.Read(r.manifest)
-		r.parts = slices.Insert(r.parts, r.manifestAt, d)
-		r.lose(problems...)
+		read := kops.Read(r.manifest)
+		r.parts, fallbacks = slices.Insert(r.parts, r.manifestAt, read.Description), append(fallbacks, read.Fallback)
+		r.lose(read.Problems...)
+		if r.manifestAt == 0 {
+			r.foreignFirst = read.Description.Pos
+		}
 	}
 	r.parts, r.manifest = append(fallbacks, r.parts...), nil
 	for i, p := range r.problems {

@@ -5,112 +5,117 @@ import (
 	"strings"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
+	"github.com/plumbline-cni/plumbline/internal/convert/field"
 	"github.com/plumbline-cni/plumbline/internal/document"
 )
 
 const clusterLabel = apiGroup + "/cluster"
 
 // readGroups makes a pool of each InstanceGroup that holds Kubernetes nodes.
-func (m *manifest) readGroups(groups []field) {
+func (m *manifest) readGroups(groups []resource) {
 	named := map[string]cluster.Pos{}
 	for _, root := range groups {
-		name := root.get("metadata.name")
-		if !m.owns(root) || !claimName(named, name, groupKind) {
+		name := root.Get("metadata.name")
+		if !m.owns(root.Field) || !m.claimName(named, name, groupKind) {
 			continue
 		}
-		spec := root.get("spec")
-		if strings.EqualFold(spec.get("role").word().V, "Bastion") {
+		m.auditSpelling(root, groupKeys())
+		spec := root.Get("spec")
+		if strings.EqualFold(spec.Get("role").Word().V, "Bastion") {
 			continue
 		}
 		pool := m.pool(spec)
-		pool.Pos, pool.Name = name.pos, name.word()
+		pool.Pos, pool.Name = name.Pos, name.Word()
 		pool.Count = size(spec)
-		pool.PublicIP = m.publicIP(spec, pool.Subnets)
+		pool.PublicIP = m.publicIP(root.either(spec, "associatePublicIp", "associatePublicIP").Bool(), pool.Subnets)
 		m.out.Nodes = append(m.out.Nodes, pool)
 	}
 	if len(m.out.Nodes) == 0 {
 		m.assume("The manifest has no InstanceGroup with nodes; they are taken to stand where kOps would put a group by default.")
 		absent := m.spec
-		absent.node = nil
+		absent.Node = nil
 		m.out.Nodes = []cluster.Pool{m.pool(absent)}
 	}
 }
 
 // owns refuses a group that is labelled as another cluster's.
-func (m *manifest) owns(root field) bool {
-	labels := root.get("metadata.labels")
-	if !labels.given() {
+func (m *manifest) owns(root field.Field) bool {
+	labels := root.Get("metadata.labels")
+	if !labels.Given() {
 		return true
 	}
-	owner := labels.node.TextOf(clusterLabel)
+	owner := labels.Node.TextOf(clusterLabel)
 	if owner == "" || !m.out.Name.IsSet() || strings.EqualFold(owner, m.out.Name.V) {
 		return true
 	}
-	label, _ := labels.node.Field(clusterLabel)
+	label, _ := labels.Node.Field(clusterLabel)
 	m.problems.Addf(label.Value.Pos, "give the files of one cluster at a time",
 		"the InstanceGroup belongs to cluster %s, not %q", document.Quote(owner), m.out.Name.V)
 	return false
 }
 
-func isControlPlane(spec field) bool {
-	role := strings.ToLower(spec.get("role").word().V)
+func isControlPlane(spec field.Field) bool {
+	role := strings.ToLower(spec.Get("role").Word().V)
 	return role == "master" || role == "controlplane"
 }
 
-func (m *manifest) pool(spec field) cluster.Pool {
+func (m *manifest) pool(spec field.Field) cluster.Pool {
 	pool := m.everyPool
-	pool.Pos = spec.pos
-	pool.Subnets = m.groupSubnets(spec.get("subnets"))
+	pool.Pos = spec.Pos
+	pool.Subnets = m.groupSubnets(spec.Get("subnets"))
 
 	// A group's kubelet settings lie over the control plane's, and those over the cluster's.
-	kubelet := func(key string) field {
-		f := spec.get("kubelet").get(key)
+	kubelet := func(key string) field.Field {
+		f := spec.Get("kubelet").Get(key)
 		if isControlPlane(spec) {
-			f = f.or(m.spec.either("masterKubelet", "controlPlaneKubelet").get(key))
+			f = f.Or(m.either(m.spec, "masterKubelet", "controlPlaneKubelet").Get(key))
 		}
-		return f.or(m.spec.get("kubelet").get(key))
+		return f.Or(m.spec.Get("kubelet").Get(key))
 	}
-	pool.MaxPods = kubelet("maxPods").number()
-	if dns := kubelet("clusterDNS").addr(); dns.IsSet() {
-		pool.ClusterDNS = listOf(dns)
+	pool.MaxPods = kubelet("maxPods").Int()
+	if dns := kubelet("clusterDNS").Addr(); dns.IsSet() {
+		pool.ClusterDNS = field.ListOf(dns)
 	}
 
 	if m.on(cluster.AWS) {
-		hopLimit := spec.get("instanceMetadata.httpPutResponseHopLimit")
-		pool.MetadataHopLimit = orDefault(hopLimit.number(), 1, hopLimit.pos)
+		hopLimit := spec.Get("instanceMetadata.httpPutResponseHopLimit")
+		pool.MetadataHopLimit = field.OrDefault(hopLimit.Int(), 1, hopLimit.Pos)
 		pool.InstanceType = m.instanceType(spec)
 	}
 	return pool
 }
 
-func (m *manifest) instanceType(spec field) cluster.Value[string] {
-	machine := spec.get("machineType").word()
+func (m *manifest) instanceType(spec field.Field) cluster.Value[string] {
+	machine := spec.Get("machineType").Word()
 	first, _, several := strings.Cut(machine.V, ",")
 	machine.V = strings.ToLower(strings.TrimSpace(first))
-	if mixed := spec.get("mixedInstancesPolicy"); machine.IsSet() && (several || mixed.given()) {
+	if mixed := spec.Get("mixedInstancesPolicy"); machine.IsSet() && (several || mixed.Given()) {
 		m.assume("The group at %s mixes instance types; its limits are taken to be those of %s.", machine.Pos, machine.V)
 	}
 	return machine
 }
 
-func size(spec field) cluster.Value[int] {
-	most := spec.get("maxSize").number()
-	if strings.EqualFold(spec.get("manager").word().V, "Karpenter") {
+func size(spec field.Field) cluster.Value[int] {
+	most := spec.Get("maxSize").Int()
+	if strings.EqualFold(spec.Get("manager").Word().V, "Karpenter") {
 		return most
 	}
 	def := 2
 	if isControlPlane(spec) {
 		def = 1
 	}
-	return orDefault(most, max(def, spec.get("minSize").number().V), spec.pos)
+	return field.OrDefault(most, max(def, spec.Get("minSize").Int().V), spec.Pos)
 }
 
 // groupSubnets returns the named subnets, or else those that kOps would choose.
-func (m *manifest) groupSubnets(f field) cluster.List[string] {
-	list := cluster.List[string]{Source: cluster.Source{Pos: f.pos, Origin: cluster.Written}}
-	for _, item := range f.items() {
-		if name := item.word(); name.IsSet() {
+func (m *manifest) groupSubnets(f field.Field) cluster.List[string] {
+	list := cluster.List[string]{Source: cluster.Source{Pos: f.Pos, Origin: cluster.Written}}
+	for _, item := range f.Items() {
+		if name := item.Word(); name.IsSet() {
 			list.Items = append(list.Items, name)
+			if len(m.subnets) == 0 { // an excerpt, which tells only that the subnet exists
+				m.fallback = cluster.Merge(m.fallback, cluster.Description{Network: cluster.Network{Subnets: []cluster.Subnet{{Pos: name.Pos, Name: name}}}})
+			}
 		}
 	}
 	if len(list.Items) > 0 {
@@ -124,15 +129,14 @@ func (m *manifest) groupSubnets(f field) cluster.List[string] {
 			}
 		}
 		if names != nil {
-			return cluster.ListOf(cluster.Source{Pos: f.pos, Origin: cluster.Default}, names...)
+			return cluster.ListOf(cluster.Source{Pos: f.Pos, Origin: cluster.Default}, names...)
 		}
 	}
 	return cluster.List[string]{}
 }
 
 // publicIP follows the type of the group's first subnet, which overrules the group's own wish.
-func (m *manifest) publicIP(spec field, subnets cluster.List[string]) cluster.Value[bool] {
-	wish := spec.either("associatePublicIp", "associatePublicIP").boolean()
+func (m *manifest) publicIP(wish cluster.Value[bool], subnets cluster.List[string]) cluster.Value[bool] {
 	i := slices.IndexFunc(m.subnets, func(s subnet) bool { return len(subnets.Items) > 0 && s.name == subnets.Items[0].V })
 	if i < 0 {
 		return wish
@@ -141,5 +145,5 @@ func (m *manifest) publicIP(spec field, subnets cluster.List[string]) cluster.Va
 	if s.isPrivate() {
 		return cluster.DefaultAt(false, s.kind.Pos)
 	}
-	return orDefault(wish, true, s.kind.Pos)
+	return field.OrDefault(wish, true, s.kind.Pos)
 }

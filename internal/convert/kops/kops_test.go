@@ -24,7 +24,10 @@ func converted(t *testing.T, text string) (cluster.Description, cluster.Problems
 	if problems != nil {
 		t.Fatal(problems)
 	}
-	return Read(documents)
+	read := Read(documents)
+	d := cluster.Merge(read.Fallback, read.Description)
+	d.Nodes = read.Description.Nodes
+	return d, read.Problems
 }
 
 // valid converts a manifest that must also resolve.
@@ -106,7 +109,7 @@ func TestValuesAndSources(t *testing.T) {
 			t.Errorf("%s: got %s, want %s", path, got, want)
 		}
 	}
-	if len(d.Nodes) != 2 || d.Assumptions != nil {
+	if len(d.Nodes) != 2 || d.Assumptions != nil || d.Remarks != nil {
 		t.Errorf("got %d pools and assumptions %q, want the two that are no bastion, and none", len(d.Nodes), d.Assumptions)
 	}
 }
@@ -120,27 +123,21 @@ func TestVersionsMeanTheSame(t *testing.T) {
 }
 
 func TestDroppedSpellings(t *testing.T) {
-	for _, tc := range []struct{ file, old, new, path, want string }{
-		{
-			"v1alpha2.yaml", "disableMasquerade: true", "masquerade: false", "Pods.Masquerade.IPv4",
-			`"masquerade" at f:16:7 has no effect: kOps ignores it in a v1alpha2 file, which has spec.networking.cilium.disableMasquerade instead.`,
-		},
-		{
-			"v1alpha3.yaml", "masquerade: false", "disableMasquerade: true", "Pods.Masquerade.IPv4",
-			`"disableMasquerade" at f:17:7 has no effect: kOps ignores it in a v1alpha3 file, which has spec.networking.cilium.masquerade instead.`,
-		},
-		{
-			"v1alpha2.yaml", "disableMasquerade", "disableMasqerade", "Pods.Masquerade.IPv4",
-			`"disableMasqerade" at f:16:7 has no effect: kOps ignores it in a v1alpha2 file, which has spec.networking.cilium.disableMasquerade instead.`,
-		},
-		{
-			"v1alpha2.yaml", "associatePublicIp: false", "associatePublicIP: false", "Nodes.1.PublicIP",
-			`"associatePublicIP" at f:40:3 has no effect: kOps ignores it in a v1alpha2 file, which has spec.associatePublicIp instead.`,
-		},
+	for _, tc := range []struct{ file, old, new, path, value, at, instead string }{
+		{"v1alpha2.yaml", "disableMasquerade: true", "masquerade: false", "Pods.Masquerade.IPv4", "true", "f:16:7", "spec.networking.cilium.disableMasquerade: true"},
+		{"v1alpha3.yaml", "masquerade: false", "disableMasquerade: true", "Pods.Masquerade.IPv4", "true", "f:17:7", "spec.networking.cilium.masquerade: false"},
+		{"v1alpha2.yaml", "disableMasquerade", "disableMasqerade", "Pods.Masquerade.IPv4", "true", "f:16:7", "spec.networking.cilium.disableMasquerade"},
+		{"v1alpha2.yaml", "associatePublicIp: false", "associatePublicIP: false", "Nodes.1.PublicIP", "true", "f:40:3", "spec.associatePublicIp"},
+		{"v1alpha2.yaml", "disableMasquerade: true", "installIptablesRules: false", "Pods.Masquerade.IPv4", "true", "f:16:7", "spec.networking.cilium.IPTablesRulesNoinstall: true"},
+		{"v1alpha2.yaml", "    cilium:", "    podCIDR: 100.70.0.0/16\n    cilium:", "Pods.Dataplane", "cilium", "f:14:5", "spec.podCIDR"},
+		{"v1alpha2.yaml", "type: Private", "Egress: External, type: Private", "Network.Subnets.1.Egress", "nat-gateway", "f:19:40", "spec.subnets[1].egress"},
+		{"v1alpha2.yaml", "disableMasquerade: true", "enablePolicy: never", "Pods.NetworkPolicy", "true", "f:16:7", "enable-policy in extraConfig"},
 	} {
 		d := valid(t, strings.Replace(fixture(t, tc.file), tc.old, tc.new, 1))
-		if got, _ := lookup(d, tc.path); got != "true" || !slices.Equal(d.Assumptions, []string{tc.want}) {
-			t.Errorf("%s in %s: got %s and %q", tc.new, tc.file, got, d.Assumptions)
+		if got, _ := lookup(d, tc.path); got != tc.value || len(d.Remarks) != 1 {
+			t.Errorf("%s in %s: got %s and %v", tc.new, tc.file, got, d.Remarks)
+		} else if r := d.Remarks[0]; r.Kind != cluster.KeyIgnored || r.Pos.String() != tc.at || !strings.HasSuffix(r.Message, " "+tc.instead) {
+			t.Errorf("%s in %s: got %v", tc.new, tc.file, r)
 		}
 	}
 }
@@ -211,7 +208,8 @@ func TestMeanings(t *testing.T) {
 		{"kindnet", network("kindnet: {}"),
 			"Pods.Dataplane=other Pods.Routing.IPv4=direct Pods.Masquerade.Except=[172.20.0.0/16,100.96.0.0/11,100.64.0.0/13]", ""},
 		{"kopeio", network("kopeio: {}"), "Pods.Dataplane=other Pods.Routing.IPv4=tunnel Pods.Masquerade.IPv4=true", ""},
-		{"kube-router", network("kuberouter: {}"), "Pods.Dataplane=other Pods.Masquerade.IPv4=unset Pool.SourceDestCheck=false", ""},
+		{"kube-router", network("kuberouter: {}"),
+			"Pods.Routing.IPv4=cross-subnet Pods.Tunnel=ipip Pods.Masquerade.IPv4=true Pool.SourceDestCheck=false", "kube-router"},
 		{"own CNI", network("cni: {}"), "Pods.Dataplane=other Pods.Addresses=unset Pool.SourceDestCheck=unknown", ""},
 		{"retired", network("weave: {}"), "Pods.Dataplane=other", "kOps refuses spec.networking.weave"},
 
@@ -223,6 +221,11 @@ func TestMeanings(t *testing.T) {
 		{"additional routes", keys{"subnets": `[{name: a, zone: x, type: Private}, {name: c, zone: y, type: Private},
     {name: b, zone: x, type: Private, additionalRoutes: [{cidr: 10.1.0.0/16, target: pcx-1}, {cidr: 10.2.0.0/16, target: igw-1}]}]`},
 			"Peer.Name=pcx-1 Peer.CIDRs=[10.1.0.0/16] Peer.Subnets=[a,b]", "additional route"},
+		{"route to an instance", subnet("type: Private, additionalRoutes: [{cidr: 10.1.0.0/16, target: i-1}]"), "Peer.Name=i-1 Peer.Subnets=[a]", ""},
+		{"added default route", subnet("type: Private, ipv6CIDR: '/64#a', additionalRoutes: [{cidr: '::/0', target: eigw-1}, {cidr: '64:ff9b::/96', target: nat-1}]"),
+			"Subnet.Egress6=egress-only Subnet.NAT64=true Subnet.Unnumbered=[ipv4,ipv6]", ""},
+		{"default route to a gateway", subnet("type: Private, ipv6CIDR: '/64#1', additionalRoutes: [{cidr: '::/0', target: tgw-1}]"), "Subnet.Egress6=unknown", ""},
+		{"excerpt", keys{"cloudProvider": "~", "subnets": "~", "group": "subnets: [x]"}, "Network.Provider=unset Network.CIDRs=unset Subnet.Name=x Pods.Dataplane=cilium", ""},
 		{"IPv6", keys{"nonMasqueradeCIDR": "'::/0'", "subnets": "[{name: a, type: Private, ipv6CIDR: '/64#1'}]"},
 			`Pods.Addresses=aws-eni Pods.CIDRs=unset Pods.Families=[ipv6] Pods.Masquerade.IPv4=false Pool.PrefixDelegation=true
 			Subnet.Unnumbered=[ipv6] Subnet.Egress=none Subnet.Egress6=egress-only Subnet.DNS64=true Subnet.NAT64=true
@@ -235,7 +238,7 @@ func TestMeanings(t *testing.T) {
 			"Pods.Addresses=gcp-alias Pods.CIDRs=[10.4.0.0/14] Services.CIDRs=[10.1.0.0/16] Pods.Masquerade.Except=[10.0.0.0/8] Pool.SourceDestCheck=true",
 			"stand in"},
 		{"IPv6 on GCE", keys{"cloudProvider": "gce", "nonMasqueradeCIDR": "'::/0'"}, "Pods.Addresses=unknown Subnet.Unnumbered=[ipv6]", ""},
-		{"Azure", keys{"cloudProvider": "azure", "networking": "{calico: {}}"},
+		{"Azure", keys{"cloudProvider": "azure", "subnets": "[{name: a, type: Public}]", "networking": "{calico: {}}"},
 			"Network.Provider=other Network.CIDRs=[10.0.0.0/16] Subnet.Egress=unknown Pods.Tunnel=vxlan Pods.Routing.IPv4=tunnel", ""},
 		{"Hetzner", keys{"cloudProvider": "hetzner"}, "Pool.NodeIP=primary Pool.SourceDestCheck=unset", ""},
 	} {
@@ -264,7 +267,7 @@ func TestProblems(t *testing.T) {
 		{strings.Replace(whole, "v1alpha2", "v1alpha1", 1), `f:1:13: apiVersion: expected kops.k8s.io/v1alpha2 or kops.k8s.io/v1alpha3, found "kops.k8s.io/v1alpha1"`},
 		{strings.Replace(whole, "InstanceGroup", "InstanceGrup", 1), `f:10:1: unknown kOps kind "InstanceGrup"`},
 		{strings.Replace(whole, "name: g", "name: g, labels: {kops.k8s.io/cluster: d}", 1), `f:11:51: the InstanceGroup belongs to cluster "d", not "c"`},
-		{manifestWith(keys{"cloudProvider": "~"}), "f:4:1: the Cluster has no spec.cloudProvider"},
+		{manifestWith(keys{"cloudProvider": "~", "channel": "stable"}), "f:4:1: the Cluster has no spec.cloudProvider"},
 		{manifestWith(keys{"cloudProvider": "{aws: {}}"}), "f:5:18: spec.cloudProvider: expected a single value, found a mapping"},
 		{manifestWith(keys{"cloudProvider": "gcp"}), `f:5:3: unknown kOps cloud "gcp"`},
 		{manifestWith(keys{"networking": "{amazonVPC: {}}"}), "f:6:3: the Cluster has no networking provider"},
@@ -273,6 +276,8 @@ func TestProblems(t *testing.T) {
 		{manifestWith(keys{"networking": "{gce: {}}"}), "f:6:16: spec.networking.gce needs the cloud gce"},
 		{manifestWith(keys{"networkCIDR": "10.0.0.1/16"}), `f:6:16: spec.networkCIDR: "10.0.0.1/16" has host bits set: the aligned range is 10.0.0.0/16`},
 		{manifestWith(keys{"subnets": "[]"}), "f:7:3: the Cluster has no spec.subnets"},
+		{manifestWith(keys{"subnets": "~", "channel": "stable"}), "f:4:1: the Cluster has no spec.subnets"},
+		{manifestWith(keys{"subnets": "[{name: a, type: Private, additionalRoutes: [{target: i-1}]}]"}), "f:7:57: spec.subnets[0].additionalRoutes[0] needs a cidr and a target"},
 		{manifestWith(keys{"subnets": "[{name: a}]"}), `f:7:13: subnet "a" has no type`},
 		{manifestWith(keys{"subnets": "[{name: a, type: Private, egress: x}]"}), `f:7:46: spec.subnets[0].egress: expected External, or an ID that starts with nat-, eipalloc-, i- or tgw-, found "x"`},
 		{manifestWith(keys{"group": "maxSize: many"}), `f:12:17: spec.maxSize: expected a whole number, found "many"`},

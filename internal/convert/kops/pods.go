@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
+	"github.com/plumbline-cni/plumbline/internal/convert/field"
 )
 
 // The networking providers that matter outside their own function, by their v1alpha2 keys.
@@ -17,53 +18,53 @@ const (
 
 // A provider is the key under spec.networking that chooses the pod network.
 type provider struct {
-	field
+	field.Field
 	name      string
 	dataplane cluster.Dataplane
 	// read changes what [manifest.readPods] takes to hold for most providers.
-	read func(*manifest, field)
+	read func(*manifest, field.Field)
 }
 
 // chooseProvider returns the one provider. Without one, its read is nil.
 func (m *manifest) chooseProvider() provider {
-	networking := m.spec.get("networking")
+	networking := m.spec.Get("networking")
 	all := []provider{
-		{networking.get("cilium"), "cilium", cluster.Cilium, (*manifest).cilium},
-		{networking.get("calico"), "calico", cluster.Calico, (*manifest).calico},
-		{networking.either(amazonVPC, "amazonVPC"), amazonVPC, cluster.AmazonVPC, (*manifest).amazonVPC},
-		{networking.get("flannel"), "flannel", cluster.Flannel, (*manifest).flannel},
-		{networking.get("kubenet"), "kubenet", cluster.Kubenet, (*manifest).kubenet},
-		{networking.either(gceAliases, "gcp"), gceAliases, cluster.Kubenet, (*manifest).likeKubenet},
-		{networking.get("kopeio"), "kopeio", cluster.OtherDataplane, (*manifest).kopeio},
-		{networking.get(kindnet), kindnet, cluster.OtherDataplane, (*manifest).kindnet},
-		{networking.either("kuberouter", "kubeRouter"), "kuberouter", cluster.OtherDataplane, (*manifest).kubeRouter},
-		{networking.get(ownCNI), ownCNI, cluster.OtherDataplane, (*manifest).foreignCNI},
+		{networking.Get("cilium"), "cilium", cluster.Cilium, (*manifest).cilium},
+		{networking.Get("calico"), "calico", cluster.Calico, (*manifest).calico},
+		{m.either(networking, amazonVPC, "amazonVPC"), amazonVPC, cluster.AmazonVPC, (*manifest).amazonVPC},
+		{networking.Get("flannel"), "flannel", cluster.Flannel, (*manifest).flannel},
+		{networking.Get("kubenet"), "kubenet", cluster.Kubenet, (*manifest).kubenet},
+		{m.either(networking, gceAliases, "gcp"), gceAliases, cluster.Kubenet, (*manifest).likeKubenet},
+		{networking.Get("kopeio"), "kopeio", cluster.OtherDataplane, (*manifest).kopeio},
+		{networking.Get(kindnet), kindnet, cluster.OtherDataplane, (*manifest).kindnet},
+		{m.either(networking, "kuberouter", "kubeRouter"), "kuberouter", cluster.OtherDataplane, (*manifest).kubeRouter},
+		{networking.Get(ownCNI), ownCNI, cluster.OtherDataplane, (*manifest).foreignCNI},
 	}
 	var keys []string
 	for _, p := range all {
-		keys = append(keys, strings.TrimPrefix(p.path, networking.path+"."))
+		keys = append(keys, strings.TrimPrefix(p.Path, networking.Path+"."))
 	}
 	for _, name := range []string{"weave", "canal", "romana", "lyftvpc", "classic", "external"} {
 		// Before cni, which comes last because it can stand beside another.
-		all = slices.Insert(all, len(all)-1, provider{networking.get(name), name, cluster.OtherDataplane, (*manifest).retired})
+		all = slices.Insert(all, len(all)-1, provider{networking.Get(name), name, cluster.OtherDataplane, (*manifest).retired})
 	}
-	given := slices.DeleteFunc(all, func(p provider) bool { return !p.given() })
+	given := slices.DeleteFunc(all, func(p provider) bool { return !p.Given() })
 	if len(given) == 0 {
-		m.problems.Addf(networking.pos, `name one, with "{}" if it has no settings; `+m.spec.version+" has "+strings.Join(keys, ", "),
+		m.problems.Addf(networking.Pos, `name one, with "{}" if it has no settings; `+m.version+" has "+strings.Join(keys, ", "),
 			"the Cluster has no networking provider")
-		return provider{field: networking}
+		return provider{Field: networking}
 	}
 	chosen := given[0]
 	for _, p := range given[1:] {
 		switch {
 		case p.name == ownCNI:
-			m.out.Pods.Alongside = listOf(cluster.At(cluster.Multus, p.pos))
-			m.assume("The CNI at %s is taken to be Multus. kOps 1.32 and later refuse it beside another provider.", p.pos)
+			m.out.Pods.Alongside = field.ListOf(cluster.At(cluster.Multus, p.Pos))
+			m.assume("The CNI at %s is taken to be Multus. kOps 1.32 and later refuse it beside another provider.", p.Pos)
 		case p.dataplane != cluster.OtherDataplane && p.dataplane != chosen.dataplane:
 			// Left to the checker, which says why two cannot share a node.
-			addNew(&m.out.Pods.Alongside, cluster.At(cluster.Companion(p.dataplane), p.pos))
+			addNew(&m.out.Pods.Alongside, cluster.At(cluster.Companion(p.dataplane), p.Pos))
 		default:
-			m.problems.Addf(p.pos, "keep one", "%s is a second networking provider, beside %s", p.path, chosen.path)
+			m.problems.Addf(p.Pos, "keep one", "%s is a second networking provider, beside %s", p.Path, chosen.Path)
 		}
 	}
 	return chosen
@@ -73,26 +74,31 @@ func (m *manifest) readPods(p provider) {
 	if p.read == nil {
 		return
 	}
-	p.entries() // refuses what is not a mapping
+	p.Entries() // refuses what is not a mapping
 	pods := &m.out.Pods
-	pods.Pos, pods.Masquerade.Pos = p.pos, p.pos
-	pods.Dataplane = cluster.At(p.dataplane, p.pos)
-	pods.Addresses = cluster.DefaultAt(cluster.NodeBlocks, p.pos)
-	pods.CIDRs = listOf(m.ranges.pods)
-	pods.Families = listOf(m.ranges.family)
+	pods.Pos, pods.Masquerade.Pos = p.Pos, p.Pos
+	pods.Dataplane = cluster.At(p.dataplane, p.Pos)
+	pods.Addresses = cluster.DefaultAt(cluster.NodeBlocks, p.Pos)
+	pods.CIDRs = field.ListOf(m.ranges.pods)
+	pods.Families = field.ListOf(m.ranges.family)
 	if !m.ipv6() {
-		pods.BlockSize.IPv4 = m.spec.get("kubeControllerManager.nodeCIDRMaskSize").number()
+		pods.BlockSize.IPv4 = m.spec.Get("kubeControllerManager.nodeCIDRMaskSize").Int()
 	}
-	m.everyPool.NodeIP = cluster.DefaultAt(cluster.NodeIP{Unpinned: true}, p.pos)
+	m.everyPool.NodeIP = cluster.DefaultAt(cluster.NodeIP{Unpinned: true}, p.Pos)
 	if m.out.Network.Provider.V.IsCloud() {
-		m.out.Network.RoutesPods = cluster.Both(cluster.DefaultAt(false, p.pos))
+		m.out.Network.RoutesPods = cluster.Both(cluster.DefaultAt(false, p.Pos))
 		// On GCE, kOps lets instances forward unless their pods have alias addresses.
-		m.everyPool.SourceDestCheck = cluster.DefaultAt(m.on(cluster.AWS) || m.usesAliases(p), p.pos)
+		m.everyPool.SourceDestCheck = cluster.DefaultAt(m.on(cluster.AWS) || m.usesAliases(p), p.Pos)
 	}
 
-	p.read(m, p.field)
+	p.read(m, p.Field)
 
-	if secondary := m.spec.get("networking.cni.usesSecondaryIP").boolean(); secondary.V {
+	// On GCE a node's address is a /32, so every other node seems to be in another subnet.
+	if routing := pods.Routing.IPv4; routing.V == cluster.CrossSubnet && m.on(cluster.GCP) {
+		pods.Routing = cluster.Both(field.Following(routing.Source, cluster.Tunnelled))
+	}
+
+	if secondary := m.spec.Get("networking.cni.usesSecondaryIP").Bool(); secondary.V {
 		m.pinNodeIP(secondary.Source)
 	} else if m.cloud.V == "hetzner" {
 		m.pinNodeIP(cluster.Source{Pos: m.cloud.Pos, Origin: cluster.Default})
@@ -101,10 +107,12 @@ func (m *manifest) readPods(p provider) {
 	case m.ipv6():
 		m.ipv6Pods()
 	case m.usesAliases(p):
-		pods.Addresses = cluster.At(cluster.GCPAlias, p.pos)
+		pods.Addresses = cluster.At(cluster.GCPAlias, p.Pos)
 		pods.Routing = cluster.PerFamily[cluster.Routing]{}
+	case p.name == gceAliases && !m.cloud.IsSet():
+		pods.Addresses = cluster.At(cluster.GCPAlias, p.Pos)
 	case p.name == gceAliases:
-		m.problems.Addf(p.pos, "choose another provider", "%s needs the cloud gce", p.path)
+		m.problems.Addf(p.Pos, "choose another provider", "%s needs the cloud gce", p.Path)
 	}
 	if pods.Addresses.V == cluster.AWSENI {
 		// kOps still fills in a pod range, which nothing uses.
@@ -116,20 +124,20 @@ func (m *manifest) readPods(p provider) {
 
 // pinNodeIP is all that kOps's usesSecondaryIP does: it gives the kubelet the primary address.
 func (m *manifest) pinNodeIP(cause cluster.Source) {
-	m.everyPool.NodeIP = following(cause, cluster.NodeIP{})
+	m.everyPool.NodeIP = field.Following(cause, cluster.NodeIP{})
 }
 
 // ipv6Pods holds whatever the provider: kOps has the cloud assign each node a prefix for its pods.
 func (m *manifest) ipv6Pods() {
 	pods, pos := &m.out.Pods, m.ranges.family.Pos
 	pods.IPv4Egress = cluster.DefaultAt(false, pos)
-	pods.Masquerade.IPv4 = orDefault(pods.Masquerade.IPv4, false, pos)
-	pods.Masquerade.IPv6 = orDefault(pods.Masquerade.IPv6, false, pos)
+	pods.Masquerade.IPv4 = field.OrDefault(pods.Masquerade.IPv4, false, pos)
+	pods.Masquerade.IPv6 = field.OrDefault(pods.Masquerade.IPv6, false, pos)
 	if m.on(cluster.AWS) {
 		pods.Addresses = cluster.DefaultAt(cluster.AWSENI, pos)
 		m.everyPool.PrefixDelegation = cluster.DefaultAt(true, pos)
 	} else if !pods.CIDRs.IsSet() {
-		pods.Addresses = unknown[cluster.AddressSource](pos)
+		pods.Addresses = field.Unknown[cluster.AddressSource](pos)
 	}
 }
 

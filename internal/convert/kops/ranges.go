@@ -2,8 +2,10 @@ package kops
 
 import (
 	"net/netip"
+	"slices"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
+	"github.com/plumbline-cni/plumbline/internal/convert/field"
 	"github.com/plumbline-cni/plumbline/internal/prefixes"
 )
 
@@ -37,38 +39,47 @@ func (m *manifest) readRanges(p provider) {
 
 	nonMasquerade := m.networking("nonMasqueradeCIDR")
 	def := defaultNonMasquerade
-	if p.name == amazonVPC && !network.given() && r.network.IsSet() {
+	if p.name == amazonVPC && !network.Given() && r.network.IsSet() {
 		def = r.network.V
 	}
-	r.nonMasquerade = orDefault(nonMasquerade.prefix(), def, nonMasquerade.pos)
-	r.family = following(r.nonMasquerade.Source, cluster.FamilyOf(r.nonMasquerade.V.Addr()))
+	r.nonMasquerade = field.OrDefault(nonMasquerade.Prefix(), def, nonMasquerade.Pos)
+	r.family = field.Following(r.nonMasquerade.Source, cluster.FamilyOf(r.nonMasquerade.V.Addr()))
 
-	r.pods = m.spec.get("kubeControllerManager.clusterCIDR").or(m.networking("podCIDR")).prefix()
-	r.services = m.networking("serviceClusterIPRange").prefix()
+	r.pods = m.spec.Get("kubeControllerManager.clusterCIDR").Or(m.networking("podCIDR")).Prefix()
+	r.services = m.networking("serviceClusterIPRange").Prefix()
 	if m.usesAliases(p) {
-		m.assumeAliasRanges(p.pos)
+		m.assumeAliasRanges(p.Pos)
 	}
 	if upperHalf, ok := prefixes.Nth(r.nonMasquerade.V, r.nonMasquerade.V.Bits()+1, 1); ok && !m.ipv6() {
-		r.pods = orDefault(r.pods, upperHalf, r.nonMasquerade.Pos)
+		r.pods = field.OrDefault(r.pods, upperHalf, r.nonMasquerade.Pos)
 	}
-	r.services = orDefault(r.services, defaultServices[r.family.V], r.nonMasquerade.Pos)
+	r.services = field.OrDefault(r.services, defaultServices[r.family.V], r.nonMasquerade.Pos)
 }
 
-func (m *manifest) readNetwork(network field) {
+func (m *manifest) readNetwork(network field.Field) {
 	if m.on(cluster.GCP) {
 		return // a network there is only its subnets
 	}
 	r := &m.ranges
-	r.network = network.prefix()
-	additional := m.networking("additionalNetworkCIDRs").prefixes()
-	if id := m.networking("networkID"); id.given() && !network.given() {
-		m.assume("The range of the existing network at %s is not in the manifest; it is taken to be that of its subnets.", id.pos)
+	r.network = network.Prefix()
+	additional := m.networking("additionalNetworkCIDRs").Prefixes()
+	if id := m.networking("networkID"); id.Given() && !network.Given() {
+		m.assume("The range of the existing network at %s is not in the manifest; it is taken to be that of its subnets.", id.Pos)
 		return
 	}
-	if def, ok := defaultNetworks[m.cloud.V]; ok {
-		r.network = orDefault(r.network, def, m.cloud.Pos)
+	if def, ok := defaultNetworks[m.cloud.V]; ok && m.holdsSubnets(append(additional.Values(), def)) {
+		r.network = field.OrDefault(r.network, def, m.cloud.Pos)
 	}
-	m.out.Network.CIDRs = listOf(append([]cluster.Value[netip.Prefix]{r.network}, additional.Items...)...)
+	m.out.Network.CIDRs = field.ListOf(append([]cluster.Value[netip.Prefix]{r.network}, additional.Items...)...)
+}
+
+// holdsSubnets reports whether kOps would accept the ranges. If not, this is an excerpt that leaves the network's out.
+func (m *manifest) holdsSubnets(ranges []netip.Prefix) bool {
+	subnets := m.networking("subnets").Items()
+	return len(subnets) > 0 && !slices.ContainsFunc(subnets, func(s field.Field) bool {
+		cidr := s.Get("cidr").Prefix()
+		return cidr.IsSet() && !prefixes.Overlap(ranges, cidr.V)
+	})
 }
 
 func (m *manifest) usesAliases(p provider) bool {
@@ -84,14 +95,14 @@ func (m *manifest) assumeAliasRanges(pos cluster.Pos) {
 	}
 	m.assume("kOps picks the pod and service ranges among those free in %s; the ones shown stand in for them.", aliasSpace)
 	r.nonMasquerade = cluster.DefaultAt(aliasSpace, pos)
-	written := listOf(r.pods, r.services)
-	for _, s := range m.networking("subnets").items() {
-		written = listOf(append(written.Items, s.get("cidr").prefix())...)
+	written := field.ListOf(r.pods, r.services)
+	for _, s := range m.networking("subnets").Items() {
+		written = field.ListOf(append(written.Items, s.Get("cidr").Prefix())...)
 	}
 	taken := written.Values()
 	pick := func(v *cluster.Value[netip.Prefix], bits int) {
 		if free, ok := prefixes.Free([]netip.Prefix{aliasSpace}, taken, bits); ok && !v.IsSet() {
-			*v = following(cluster.Source{Pos: pos, Origin: cluster.Assumed}, free)
+			*v = field.Following(cluster.Source{Pos: pos, Origin: cluster.Assumed}, free)
 			taken = append(taken, free)
 		}
 	}
@@ -104,20 +115,20 @@ func (m *manifest) readServices() {
 	services := m.ranges.services
 	out := &m.out.Services
 	out.Pos = services.Pos
-	out.CIDRs = listOf(services)
+	out.CIDRs = field.ListOf(services)
 
-	dns := m.spec.get("kubeDNS.serverIP").addr()
+	dns := m.spec.Get("kubeDNS.serverIP").Addr()
 	if tenth, ok := prefixes.Nth(services.V, services.V.Addr().BitLen(), dnsOffset); ok {
-		dns = orDefault(dns, tenth.Addr(), services.Pos)
+		dns = field.OrDefault(dns, tenth.Addr(), services.Pos)
 	}
-	out.DNS = listOf(dns)
+	out.DNS = field.ListOf(dns)
 
-	if local := m.spec.get("kubeDNS.nodeLocalDNS"); local.get("enabled").boolean().V {
+	if local := m.spec.Get("kubeDNS.nodeLocalDNS"); local.Get("enabled").Bool().V {
 		def := netip.MustParseAddr(cluster.Pick(m.ranges.family.V, "169.254.20.10", "fd00:90de:d95::1"))
-		dns = orDefault(local.get("localIP").addr(), def, local.pos)
-		out.NodeLocalDNS = listOf(dns)
+		dns = field.OrDefault(local.Get("localIP").Addr(), def, local.Pos)
+		out.NodeLocalDNS = field.ListOf(dns)
 	}
 	if dns.IsSet() {
-		m.everyPool.ClusterDNS = listOf(cluster.DefaultAt(dns.V, dns.Pos))
+		m.everyPool.ClusterDNS = field.ListOf(cluster.DefaultAt(dns.V, dns.Pos))
 	}
 }
