@@ -81,17 +81,21 @@ func ReadInstance(ctx context.Context) (*Instance, error) {
 	defer cancel()
 	web := metadataClient()
 	defer web.CloseIdleConnections()
-	options := imds.Options{HTTPClient: web, EnableFallback: aws.FalseTernary}
-	if strings.EqualFold(os.Getenv("AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE"), "IPv6") {
-		options.EndpointMode = imds.EndpointModeStateIPv6
-	}
-	r := &ec2Reader{client: imds.New(options)}
+	r := &ec2Reader{client: ec2Client(web)}
 	in := r.instance(ctx)
 	if r.err != nil {
 		return nil, fmt.Errorf("read this node's ENIs from the EC2 metadata service: %w\n\t"+
 			"aws-eni addresses need an EC2 instance with IMDSv2 enabled", r.err)
 	}
 	return in, nil
+}
+
+func ec2Client(web *http.Client) *imds.Client {
+	options := imds.Options{HTTPClient: web, EnableFallback: aws.FalseTernary}
+	if strings.EqualFold(os.Getenv("AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE"), "IPv6") {
+		options.EndpointMode = imds.EndpointModeStateIPv6
+	}
+	return imds.New(options)
 }
 
 // An ec2Reader keeps its first error, and asks nothing more after it.

@@ -39,11 +39,16 @@ func Links() ([]Link, error) {
 		if isOurs(link) || attrs.RawFlags&unix.IFF_SLAVE != 0 {
 			continue
 		}
-		l := plan.Link{Name: attrs.Name, MTU: attrs.MTU, DefaultRoute: slices.Contains(defaults, attrs.Index)}
+		l := Link{
+			Link: plan.Link{Name: attrs.Name, MTU: attrs.MTU, DefaultRoute: slices.Contains(defaults, attrs.Index)},
+			MAC:  attrs.HardwareAddr.String(), Software: isSoftware(link, links),
+		}
 		if attrs.Flags&net.FlagUp != 0 {
 			l.Addresses = ownAddresses(attrs.Index, addrs, routes)
+			l.Deprecated = flagged(attrs.Index, addrs, unix.IFA_F_DEPRECATED)
+			l.Secondary = keep(flagged(attrs.Index, addrs, unix.IFA_F_SECONDARY), netip.Addr.Is4)
 		}
-		found = append(found, Link{Link: l, MAC: attrs.HardwareAddr.String()})
+		found = append(found, l)
 	}
 	slices.SortFunc(found, func(a, b Link) int { return cmp.Compare(a.Name, b.Name) })
 	return found, nil
@@ -51,6 +56,27 @@ func Links() ([]Link, error) {
 
 func isOurs(link netlink.Link) bool {
 	return strings.HasPrefix(link.Attrs().Name, "pl") && slices.Contains([]string{"veth", "bridge", "vxlan"}, link.Type())
+}
+
+// isSoftware does not count a bridge over a real interface, which takes that one's place.
+func isSoftware(link netlink.Link, all []netlink.Link) bool {
+	if link.Type() == "bridge" {
+		return !slices.ContainsFunc(all, func(port netlink.Link) bool {
+			return port.Attrs().MasterIndex == link.Attrs().Index && slices.Contains([]string{"device", "bond", "vlan"}, port.Type())
+		})
+	}
+	return link.Attrs().Flags&net.FlagLoopback != 0 ||
+		slices.Contains([]string{"dummy", "geneve", "ip6tnl", "ipip", "tuntap", "vxlan", "wireguard"}, link.Type())
+}
+
+func flagged(index int, addrs []netlink.Addr, flag int) []netip.Addr {
+	var out []netip.Addr
+	for _, addr := range addrs {
+		if a, ok := netipx.FromStdIP(addr.IP); ok && addr.LinkIndex == index && addr.Flags&flag != 0 {
+			out = append(out, a)
+		}
+	}
+	return out
 }
 
 // dump repeats a listing that a change interrupted, since a partial one could hide the primary link.

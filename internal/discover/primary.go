@@ -1,5 +1,5 @@
-// Package discover reads a node's facts from its links and from its cloud's
-// metadata service. It changes nothing.
+// Package discover reads a node's facts from its links, its cloud's metadata
+// service, the Kubernetes API and EKS. It changes nothing.
 package discover
 
 import (
@@ -17,6 +17,10 @@ import (
 type Link struct {
 	plan.Link
 	MAC string
+	// Software is set for a bridge, a tunnel and the like.
+	Software bool
+	// Deprecated are among the link's addresses, and Secondary are not.
+	Deprecated, Secondary []netip.Addr
 }
 
 // Hints tell the primary link from the others.

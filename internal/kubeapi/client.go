@@ -5,11 +5,14 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptrace"
 	"net/netip"
 	"net/url"
+	"sync/atomic"
 )
 
 // The kinds of patch.
@@ -24,6 +27,8 @@ type Client struct {
 	server         *url.URL
 	web, anonymous *http.Client
 	token          func(context.Context) (string, error)
+	// plugin is the kubeconfig's command for credentials, if it has one.
+	plugin string
 }
 
 // A Request is one call. Its zero Method is GET, and its zero types are JSON.
@@ -51,8 +56,12 @@ func (c *Client) Stream(ctx context.Context, r Request) (io.ReadCloser, error) {
 		}
 		request.Header.Set("Authorization", "Bearer "+token)
 	}
+	var dialled atomic.Bool
+	request = request.WithContext(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GetConn: func(string) { dialled.Store(true) }}))
 	answer, err := send(c.web, request)
-	if err != nil {
+	if c.plugin != "" && !dialled.Load() && errors.Is(err, context.DeadlineExceeded) {
+		return nil, c.fail(NoCredentials, r, "the credential plugin "+c.plugin+" did not finish in time")
+	} else if err != nil {
 		return nil, c.unanswered(r, err)
 	}
 	if answer.StatusCode/100 != 2 {

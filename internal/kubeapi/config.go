@@ -63,6 +63,9 @@ func New(c Config) (*Client, error) {
 	config.UserAgent = "plumbline/" + version.String()
 	config.Dial = (&net.Dialer{Timeout: dialLimit, KeepAlive: 30 * time.Second}).DialContext
 	client := &Client{server: server, token: c.Token}
+	if config.ExecProvider != nil {
+		client.plugin = config.ExecProvider.Command
+	}
 	if client.web, err = webClient(config); err == nil {
 		client.anonymous, err = webClient(rest.AnonymousClientConfig(config))
 	}
