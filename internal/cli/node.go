@@ -23,7 +23,7 @@ func nodeCommand(a *app) *cobra.Command {
 		Short: "Set this machine up as a node, or take that down",
 		Args:  cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			return errors.New("node needs a command: up or down")
+			return errors.New("node needs a command: up, down, discover or install")
 		},
 	}
 	cmd.AddCommand(nodeUpCommand(a), nodeDownCommand(a))
@@ -36,14 +36,18 @@ type nodeUpFlags struct {
 	members  string
 	podCIDRs []string
 	markMask string
+	kubelet  questionFlags
 }
 
 func nodeUpCommand(a *app) *cobra.Command {
 	var f nodeUpFlags
 	cmd := &cobra.Command{
 		Use:   "up FILE...",
-		Short: "Apply this node's plan, store it, and write the CNI file",
+		Short: "Apply this node's plan, tell the kubelet, and write the CNI file",
 		Long: `Apply this node's plan, store it, install the plugin, and then write the CNI file.
+
+On Kubernetes it also gives the kubelet its DNS address, max pods and node IP,
+found as by node discover. With another dataplane that is all it does.
 
 A second run changes nothing. Masquerade, hairpin and routing change under
 running pods; a change that needs them replaced is refused while they run.`,
@@ -54,8 +58,12 @@ running pods; a change that needs them replaced is refused while they run.`,
 			if err := f.read(paths, a.stdin); err != nil {
 				return err
 			}
-			outcome, err := node.Up(cmd.Context(), f.request)
-			return a.tellOutcome(outcome, err)
+			question, err := f.kubelet.question(cmd)
+			if err != nil {
+				return err
+			}
+			f.request.Kubelet = &question
+			return a.undiscovered(a.tellOutcome(node.Up(cmd.Context(), f.request)))
 		},
 	}
 	flags := cmd.Flags()
@@ -66,6 +74,8 @@ running pods; a change that needs them replaced is refused while they run.`,
 	flags.BoolVar(&f.request.StandIn, "stand-in", false, "play another dataplane with ours, as the lab does")
 	flags.StringVar(&f.markMask, "mark-mask", fmt.Sprintf("%#x", plan.DefaultMarkMask), "the adjacent mark `bits` that ENI routing may use")
 	addDirFlags(cmd, &f.request.Dirs)
+	addKubeletFlags(cmd, &f.request.Dirs)
+	f.kubelet.add(cmd)
 	return cmd
 }
 
@@ -110,7 +120,7 @@ func nodeDownCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "down",
 		Short: "Remove what node up set up",
-		Long:  "Remove the CNI file, and then Plumbline's links, routes, rules and stored plan. It is refused while pods run.",
+		Long:  "Remove the CNI file, and then Plumbline's links, routes, rules, stored plan and kubelet settings. It is refused while pods run.",
 		Args:  cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			return a.tellOutcome(node.Down(dirs, force))
@@ -118,6 +128,7 @@ func nodeDownCommand(a *app) *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&force, "force", false, "go ahead while pods run, which cuts them off")
 	addDirFlags(cmd, &dirs)
+	addKubeletFlags(cmd, &dirs)
 	return cmd
 }
 
@@ -130,11 +141,18 @@ func addDirFlags(cmd *cobra.Command, dirs *node.Dirs) {
 	flags.StringVar(&dirs.CNIBin, "cni-bin-dir", node.DefaultBinDir, "the `directory` for the plugin")
 }
 
+func addKubeletFlags(cmd *cobra.Command, dirs *node.Dirs) {
+	flags := cmd.Flags()
+	flags.StringVar(&dirs.Kubelet, "kubelet-dir", "",
+		fmt.Sprintf("the `directory` for the kubelet's drop-in (default %q, unless another directory is given)", node.DefaultKubeletDir))
+	flags.StringVar(&dirs.KubeletEnv, "kubelet-env-file", "",
+		"the `file` that sets KUBELET_EXTRA_ARGS (default: kubelet.env in a given --kubelet-dir, else the kubelet package's)")
+}
+
 // tellOutcome reports what was done, which matters most when failure cut it short.
 func (a *app) tellOutcome(outcome *node.Outcome, failure error) error {
-	for _, note := range outcome.Notes {
-		fmt.Fprintln(a.stderr, "note:", report.Plain(note))
-	}
+	a.tell("warning:", outcome.Warnings)
+	a.tell("note:", outcome.Notes)
 	if failure != nil {
 		for _, change := range outcome.Changes {
 			fmt.Fprintln(a.stderr, "before the error:", change)
@@ -143,7 +161,7 @@ func (a *app) tellOutcome(outcome *node.Outcome, failure error) error {
 	}
 	return a.emit(outcome, func(w io.Writer) {
 		switch {
-		case outcome.Plan != nil:
+		case outcome.PlanText != "":
 			fmt.Fprint(w, report.Plain(outcome.PlanText))
 		case len(outcome.Changes) == 0:
 			fmt.Fprintln(w, "nothing changed")

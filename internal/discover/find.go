@@ -146,7 +146,7 @@ func (f *finder) adopt() {
 
 // lacking reports whether something is unknown that EKS could tell.
 func (f *finder) lacking() bool {
-	return !f.ServiceCIDRs.Known() && (f.NeedRanges || !f.IPFamily.Known() || !f.ClusterDNS.Known())
+	return !f.ServiceCIDRs.Known() && (!f.IPFamily.Known() || !f.ClusterDNS.Known() || f.NeedsRange != nil && f.NeedsRange(f.IPFamily.Value))
 }
 
 func (f *finder) warn(format string, args ...any) {
@@ -189,18 +189,18 @@ func containsAll[T comparable](all, some []T) bool {
 // conventions fills in what follows from the other values, once every source has had its say.
 func (f *finder) conventions() {
 	if dns := f.Given.ClusterDNS; dns.Known() {
-		if families := familiesOf(keep(dns.Value, netip.Addr.IsGlobalUnicast)); len(families) == 1 {
+		if families := FamiliesOf(keep(dns.Value, netip.Addr.IsGlobalUnicast)); len(families) == 1 {
 			f.IPFamily.Or(Found[cluster.Family]{families[0], "the family of " + dns.Source})
 		}
 	}
 	services := f.IPFamily.Value.Range(f.ServiceCIDRs.Value)
 	tenth, fits := prefixes.Nth(services, services.Addr().BitLen(), 10)
 	switch {
-	case f.ClusterDNS.Known() || !services.IsValid() || !fits:
+	case f.Given.ClusterDNS.Known() || f.IPFamily.Value.Addr(f.ClusterDNS.Value).IsValid() || !services.IsValid() || !fits:
 	case f.ClusterName != "":
 		// EKS itself puts its DNS there. Elsewhere that is only a habit.
 		f.ClusterDNS = Found[[]netip.Addr]{[]netip.Addr{tenth.Addr()}, "EKS's base + 10 of " + f.ServiceCIDRs.Source}
-	default:
+	case !f.ClusterDNS.Known():
 		f.reasons[ClusterDNS] = strings.TrimPrefix(fmt.Sprintf("%s; many installers use %s, but nothing says that this one did",
 			f.reasons[ClusterDNS], tenth.Addr()), "; ")
 	}
@@ -236,7 +236,7 @@ func (a *Answer) Missing(text string) error {
 // Why tells why a setting is unknown, if there is more to say than that nothing gave it.
 func (a *Answer) Why(s Setting) string { return a.reasons[s] }
 
-// Cautions returns the warnings, and the faults that other sources made up for.
+// Cautions returns the faults that other sources made up for, and the warnings.
 func (a *Answer) Cautions() []string {
 	var cautions []string
 	for _, fault := range a.Faults {

@@ -83,7 +83,7 @@ func (r *apiReader) get(ctx context.Context, path string, query url.Values, into
 // askAPI reports whether the server is there, and is the cluster's.
 func (f *finder) askAPI(ctx context.Context, client *kubeapi.Client) bool {
 	r, limit := &apiReader{client: client, attempts: apiAttempts}, apiLimit
-	if f.IPFamily.Known() && f.ClusterDNS.Known() && (f.ServiceCIDRs.Known() || !f.NeedRanges) {
+	if f.IPFamily.Known() && f.ClusterDNS.Known() && !f.lacking() {
 		r.attempts, limit = 1, glanceLimit
 	}
 	ctx, cancel := f.within(ctx, limit)
@@ -194,7 +194,7 @@ func (f *finder) askCertificate(ctx context.Context, client *kubeapi.Client, lin
 		base := a.Prev()
 		return a.IsGlobalUnicast() && !prefixes.Contain(machines, a) && netip.PrefixFrom(base, base.BitLen()-4).Masked().Addr() == base
 	})
-	if families := familiesOf(addrs); len(families) == 1 {
+	if families := FamiliesOf(addrs); len(families) == 1 {
 		f.IPFamily = Found[cluster.Family]{families[0], "the API server's certificate (a hint)"}
 		f.warn("ipFamily is taken to be %s only because the API server's certificate names %s", families[0], Join(addrs))
 	}

@@ -23,14 +23,6 @@ type placement struct {
 	listed       []netip.Addr
 }
 
-func singles(addrs []netip.Addr) []netip.Prefix {
-	out := make([]netip.Prefix, len(addrs))
-	for i, a := range addrs {
-		out[i] = prefixes.Single(a)
-	}
-	return out
-}
-
 func holds(l Link, ranges []netip.Prefix) bool {
 	return slices.ContainsFunc(l.Addresses, func(p netip.Prefix) bool { return prefixes.Contain(ranges, p.Addr()) })
 }
@@ -47,7 +39,7 @@ func narrow[T any](items []T, wanted func(T) bool) []T {
 func (f *finder) findNodeIP(links []Link, m machine) {
 	if given := f.Given.NodeIP; given.Known() {
 		for _, a := range given.Value {
-			if !a.IsUnspecified() && !slices.ContainsFunc(links, func(l Link) bool { return holds(l, singles([]netip.Addr{a})) }) {
+			if !a.IsUnspecified() && !slices.ContainsFunc(links, func(l Link) bool { return holds(l, []netip.Prefix{prefixes.Single(a)}) }) {
 				f.warn("nodeIP is %s, as given by %s, but that is no link's own address", a, given.Source)
 			}
 		}
@@ -68,7 +60,7 @@ func (f *finder) findNodeIP(links []Link, m machine) {
 
 // withoutForeign drops the addresses of pods, Services and local bridges, and the links that have no others.
 func (f *finder) withoutForeign(links []Link) []Link {
-	foreign := slices.Concat(f.place.pods, f.place.others, f.ServiceCIDRs.Value, singles(f.ClusterDNS.Value), singles([]netip.Addr{f.apiService}))
+	foreign := slices.Concat(f.place.pods, f.place.others, f.ServiceCIDRs.Value, prefixes.Singles(append([]netip.Addr{f.apiService}, f.said.ClusterDNS.Value...)))
 	links = slices.Clone(links)
 	for i := range links {
 		links[i].Addresses = keep(links[i].Addresses, func(p netip.Prefix) bool { return !prefixes.Contain(foreign, p.Addr()) })
@@ -103,8 +95,8 @@ func (p *placement) link(links []Link, m machine) (Link, string, error) {
 		return Link{}, "", fmt.Errorf("there is no link %s, only %s", source, describeLinks(links))
 	}
 	for _, better := range []func(Link) bool{
-		func(l Link) bool { return holds(l, singles(m.addresses)) }, // a VLAN has its parent's MAC
-		func(l Link) bool { return holds(l, singles(p.listed)) },
+		func(l Link) bool { return holds(l, prefixes.Singles(m.addresses)) }, // a VLAN has its parent's MAC
+		func(l Link) bool { return holds(l, prefixes.Singles(p.listed)) },
 		func(l Link) bool { return !holds(l, p.further) },
 		func(l Link) bool { return !slices.Contains(p.Further, l.Name) },
 		// Bridges, tunnels and lone addresses that lead nowhere are other programs' doing.
@@ -171,7 +163,7 @@ func (f *finder) nodeFamilies() (families []cluster.Family, certain bool) {
 	}
 	certain = len(all) > 0 || f.ClusterName != "" || f.Given.IPFamily.Known() // EKS has no dual stack
 	if len(all) == 0 {
-		all = familiesOf(keep(slices.Concat(f.said.ClusterDNS.Value, f.ClusterDNS.Value), netip.Addr.IsGlobalUnicast))
+		all = FamiliesOf(keep(slices.Concat(f.said.ClusterDNS.Value, f.ClusterDNS.Value), netip.Addr.IsGlobalUnicast))
 	}
 	if len(all) < 2 {
 		return []cluster.Family{primary}, certain
@@ -184,12 +176,12 @@ func (p *placement) address(link Link, family cluster.Family, own netip.Addr) (n
 	candidates := family.Ranges(link.Addresses)
 	if own.IsValid() {
 		// With the pods' addresses on the link as well, the kernel may rank it secondary.
-		if !holds(link, singles([]netip.Addr{own})) && !slices.Contains(link.Secondary, own) {
+		if !holds(link, []netip.Prefix{prefixes.Single(own)}) && !slices.Contains(link.Secondary, own) {
 			return netip.Addr{}, fmt.Errorf("the primary interface's address is %s, which the link does not hold: %s", own, describeLinks([]Link{link}))
 		}
 		return own, nil
 	}
-	for _, ranges := range [][]netip.Prefix{{p.want.V.Range}, singles(p.listed), p.Subnets} {
+	for _, ranges := range [][]netip.Prefix{{p.want.V.Range}, prefixes.Singles(p.listed), p.Subnets} {
 		candidates = narrow(candidates, func(a netip.Prefix) bool { return prefixes.Contain(ranges, a.Addr()) })
 	}
 	candidates = narrow(candidates, func(a netip.Prefix) bool { return !slices.Contains(link.Deprecated, a.Addr()) })

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
+	"github.com/plumbline-cni/plumbline/internal/prefixes"
 )
 
 // Access says how the cluster may be asked. Its zero value asks nothing.
@@ -46,8 +47,8 @@ type Question struct {
 	Access
 	Timeout time.Duration
 	Given   Settings
-	// NeedRanges makes the service ranges worth a call to EKS.
-	NeedRanges bool
+	// NeedsRange, if set, tells whether the service range of a cluster of that family is worth a call to EKS.
+	NeedsRange func(cluster.Family) bool
 
 	provider cluster.Provider
 	// families are the pods', if a file tells them.
@@ -81,7 +82,7 @@ func (q *Question) Describe(d cluster.Description, c *cluster.Cluster, pool *clu
 	}
 
 	q.place = placement{Hints: HintsFor(c, pool), want: pool.NodeIP, pods: podRanges}
-	q.place.others = slices.Concat(pool.LocalRanges.Values(), singles(q.localDNS))
+	q.place.others = slices.Concat(pool.LocalRanges.Values(), prefixes.Singles(q.localDNS))
 	for _, nic := range pool.Interfaces {
 		if nic.CIDR.IsSet() {
 			q.place.further = append(q.place.further, nic.CIDR.V)

@@ -111,7 +111,8 @@ func ParseAddresses(text, source string) (Found[[]netip.Addr], error) {
 	return found, nil
 }
 
-func familiesOf(addrs []netip.Addr) []cluster.Family {
+// FamiliesOf lists the families of the addresses, in order of first appearance.
+func FamiliesOf(addrs []netip.Addr) []cluster.Family {
 	var families []cluster.Family
 	for _, a := range addrs {
 		if f := cluster.FamilyOf(a); !slices.Contains(families, f) {

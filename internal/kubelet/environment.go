@@ -69,6 +69,14 @@ func (e Environment) Without() Environment {
 	return Environment(before + after)
 }
 
+// Ours returns the flags that [Environment.With] put in.
+func (e Environment) Ours() string {
+	if m := markerLine.FindStringSubmatch(string(e)); m != nil {
+		return m[1]
+	}
+	return ""
+}
+
 // Flag returns the value that the file gives a kubelet flag, in any variable.
 func (e Environment) Flag(name string) (value string, found bool) {
 	return Flag(anyName.ReplaceAllString(comment.ReplaceAllString(string(e), ""), " "), name)

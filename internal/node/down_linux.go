@@ -46,6 +46,9 @@ func Down(given Dirs, force bool) (*Outcome, error) {
 		out.changed("removed %s", path)
 	}
 	out.Changes = append(out.Changes, changes...)
+	if err == nil {
+		err = takeBack(given, out)
+	}
 	plugin := filepath.Join(dirs.CNIBin, pluginName)
 	if _, missing := os.Stat(plugin); missing == nil && len(out.Changes) > 0 {
 		out.note("%s stays, since the runtime needs it to delete pods", plugin)

@@ -1,15 +1,17 @@
 // Package node sets a node up before its first pod, and takes that down again.
 //
 // [Up] works in a fixed order: it plans, checks that it can finish, applies and
-// stores the plan, installs the plugin, and last writes the CNI file, which is
-// what tells a runtime that pods may start.
+// stores the plan, tells the kubelet, installs the plugin, and last writes the
+// CNI file, which is what tells a runtime that pods may start.
 package node
 
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
+	"github.com/plumbline-cni/plumbline/internal/discover"
 	"github.com/plumbline-cni/plumbline/internal/plan"
 )
 
@@ -20,6 +22,7 @@ const (
 	DefaultBinDir     = "/opt/cni/bin"
 	KubernetesConfDir = "/etc/cni/net.d"
 	NomadConfDir      = "/opt/cni/config"
+	DefaultKubeletDir = "/etc/kubernetes/kubelet.conf.d"
 )
 
 // Dirs say where a node's files are. An empty one stands for its default.
@@ -28,6 +31,8 @@ type Dirs struct {
 	Run     string // the leases, which do not
 	CNIConf string
 	CNIBin  string
+	// Kubelet is the kubelet's --config-dir, and KubeletEnv the file that holds its flags.
+	Kubelet, KubeletEnv string
 }
 
 // A Request says what [Up] is to set up.
@@ -40,6 +45,8 @@ type Request struct {
 	// Members may include this node. It is nil if no list was given.
 	Members  []plan.Member
 	MarkMask uint32
+	// Kubelet, if set, says how to find the settings that the kubelet is then told.
+	Kubelet *discover.Question
 	// DryRun stops at the plan.
 	DryRun bool
 	// StandIn lets our dataplane play the one that the description names, even with settings that cannot work.
@@ -52,14 +59,23 @@ type Outcome struct {
 	// Plan is set by a dry run, and PlanText is its form for people.
 	Plan     *plan.Node `json:"plan,omitempty"`
 	PlanText string     `json:"-"`
-	// Notes are what the operator should know besides.
-	Notes []string `json:"-"`
+	// Kubelet is what the kubelet was told, if anything.
+	Kubelet *discover.Settings `json:"kubelet,omitempty"`
+	// Warnings and Notes are what the operator should know besides.
+	Warnings []string `json:"-"`
+	Notes    []string `json:"-"`
 }
 
 func newOutcome() *Outcome { return &Outcome{Changes: []string{}} }
 
 func (o *Outcome) changed(format string, args ...any) {
 	o.Changes = append(o.Changes, fmt.Sprintf(format, args...))
+}
+
+func (o *Outcome) wrote(path string) bool { return slices.Contains(o.Changes, "wrote "+path) }
+
+func (o *Outcome) warn(format string, args ...any) {
+	o.Warnings = append(o.Warnings, fmt.Sprintf(format, args...))
 }
 
 func (o *Outcome) note(format string, args ...any) {

@@ -24,6 +24,9 @@ type survey struct {
 	// self is this node's entry among the members, or zero.
 	self   plan.Member
 	others []plan.Member
+	// pinned is the node IP and families are the cluster's, if the kubelet's settings were looked for.
+	pinned   []netip.Addr
+	families []cluster.Family
 }
 
 // locate finds the node among the members, and its pool. It contacts nothing.
@@ -62,6 +65,8 @@ func (s *survey) plan(ctx context.Context) (*plan.Node, error) {
 	switch {
 	case !addresses.Known():
 		return nil, cluster.Problem{Pos: addresses.Pos, Message: "the pods' addresses are unknown", Remedy: "set pods.addresses and pods.cidrs"}
+	case !s.StandIn && slices.ContainsFunc(s.pool.Pods.CIDRs.Items, func(p cluster.Value[netip.Prefix]) bool { return p.Origin == cluster.Assumed }):
+		return nil, cluster.Problem{Pos: s.pool.Pods.CIDRs.Pos, Message: "the pods' ranges are unknown, and a node cannot be set up on a stand-in", Remedy: "give pods.cidrs in a spec"}
 	case len(s.Blocks) > 0 && !addresses.V.HasBlocks():
 		return nil, fmt.Errorf("--pod-cidr has no use with %s addresses\n\tleave it out, or set pods.addresses to node-blocks", addresses.V)
 	case addresses.V == cluster.AWSENI:
@@ -89,16 +94,10 @@ func (s *survey) plan(ctx context.Context) (*plan.Node, error) {
 }
 
 func (s *survey) hints() discover.Hints {
-	var hints discover.Hints
-	for _, name := range s.pool.Subnets.Values() {
-		for _, p := range s.cluster.Subnet(name).CIDRs.Items {
-			if p.Origin != cluster.Assumed {
-				hints.Subnets = append(hints.Subnets, p.V)
-			}
-		}
-	}
-	for _, nic := range s.pool.Interfaces {
-		hints.Further = append(hints.Further, nic.Name.V)
+	hints := discover.HintsFor(s.cluster, s.pool)
+	// The tunnel must start at the address that the kubelet reports.
+	if len(s.pinned) > 0 {
+		hints.Subnets = prefixes.Singles(s.pinned)
 	}
 	return hints
 }
@@ -122,6 +121,9 @@ func (s *survey) askEC2(ctx context.Context) error {
 	}
 	if pods.Families.Origin == cluster.Default && len(s.cluster.Services.CIDRs.Items) == 0 {
 		families := cluster.ListOf(discovered, instance.Families()...)
+		if len(s.families) > 0 && len(families.Items) > 1 {
+			families = cluster.ListOf(discovered, s.families...)
+		}
 		if len(families.Items) == 0 {
 			return errors.New("no ENI of this node has an address for pods\n\tassign secondary addresses or prefixes to one")
 		}

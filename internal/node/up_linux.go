@@ -25,15 +25,23 @@ func up(ctx context.Context, r Request, out *Outcome) error {
 	}
 	isOurs := func(pool cluster.Pool) bool { return r.StandIn || pool.Pods.Dataplane.V.Profile().Ours }
 	s := survey{Request: r, out: out, cluster: c, pool: &c.Nodes[0]}
-	// Where no pool is ours, it does not matter which one this node is in.
-	if r.Pool != "" || slices.ContainsFunc(c.Nodes, isOurs) {
+	h, err := s.findKubelet()
+	if err != nil {
+		return err
+	}
+	// Where no pool is ours and no kubelet is told, it does not matter which one this node is in.
+	if r.Pool != "" || h != nil || slices.ContainsFunc(c.Nodes, isOurs) {
 		if err := s.locate(); err != nil {
 			return err
 		}
 	}
+	if err := h.ask(ctx, &s); err != nil {
+		return err
+	}
+	defer h.tell(out)
 	if !isOurs(*s.pool) {
 		out.note("the dataplane is %s, so this node's networking is left to it", s.pool.Pods.Dataplane.V)
-		return nil
+		return s.onlyKubelet(h)
 	}
 	want, err := s.plan(ctx)
 	if err != nil {
@@ -51,11 +59,18 @@ func up(ctx context.Context, r Request, out *Outcome) error {
 	if err != nil {
 		return err
 	}
+	forKubelet, err := h.files(&s, want)
+	if err != nil {
+		return err
+	}
 	if r.DryRun {
 		out.Plan, out.PlanText = want, fmt.Sprintf("%s\n%s:\n%s", datapath.Describe(want), config.path, config.data)
+		if h != nil {
+			out.PlanText += "\n" + h.describe(forKubelet)
+		}
 		return nil
 	}
-	if err := apply(want, config, dirs, out); err != nil {
+	if err := apply(want, forKubelet, config, dirs, out); err != nil {
 		return err
 	}
 	if first := firstNetwork(dirs.CNIConf); first != conflistName && c.Orchestrator.V == cluster.Kubernetes {
@@ -65,17 +80,29 @@ func up(ctx context.Context, r Request, out *Outcome) error {
 	return nil
 }
 
-func apply(want *plan.Node, config file, dirs Dirs, out *Outcome) error {
+func (s *survey) onlyKubelet(h *handOver) error {
+	files, err := h.files(s, nil)
+	if err != nil || h == nil {
+		return err
+	}
+	if s.DryRun {
+		s.out.PlanText = h.describe(files)
+		return nil
+	}
+	files = slices.DeleteFunc(files, file.current)
+	if err := checkAll(files); err != nil {
+		return err
+	}
+	return writeAll(files, s.out)
+}
+
+func apply(want *plan.Node, forKubelet []file, config file, dirs Dirs, out *Outcome) error {
 	plugin, err := pluginFile(dirs.CNIBin)
 	if err != nil {
 		return err
 	}
-	files := slices.DeleteFunc([]file{plugin, config}, file.current)
-	obstacles := []error{checkWritable(dirs.State, "--state-dir"), checkWritable(dirs.Run, "--run-dir")}
-	for _, f := range files {
-		obstacles = append(obstacles, f.checkWritable())
-	}
-	if err := errors.Join(obstacles...); err != nil {
+	files := slices.DeleteFunc(append(forKubelet, plugin, config), file.current)
+	if err := errors.Join(checkWritable(dirs.State, "--state-dir"), checkWritable(dirs.Run, "--run-dir"), checkAll(files)); err != nil {
 		return err
 	}
 
@@ -85,6 +112,18 @@ func apply(want *plan.Node, config file, dirs Dirs, out *Outcome) error {
 		return err
 	}
 	out.Notes = append(out.Notes, datapath.Unreachable(want)...)
+	return writeAll(files, out)
+}
+
+func checkAll(files []file) error {
+	var obstacles []error
+	for _, f := range files {
+		obstacles = append(obstacles, f.checkWritable())
+	}
+	return errors.Join(obstacles...)
+}
+
+func writeAll(files []file, out *Outcome) error {
 	for _, f := range files {
 		if err := f.write(); err != nil {
 			return fmt.Errorf("write %s: %w", f.path, err)

@@ -42,6 +42,15 @@ func Must(texts ...string) []netip.Prefix {
 // Single is the range that holds only a.
 func Single(a netip.Addr) netip.Prefix { return netip.PrefixFrom(a, a.BitLen()) }
 
+// Singles returns each address's [Single].
+func Singles(addrs []netip.Addr) []netip.Prefix {
+	out := make([]netip.Prefix, len(addrs))
+	for i, a := range addrs {
+		out[i] = Single(a)
+	}
+	return out
+}
+
 // Contain reports whether any of the ranges holds a.
 func Contain(ranges []netip.Prefix, a netip.Addr) bool {
 	return slices.ContainsFunc(ranges, func(p netip.Prefix) bool { return p.Contains(a) })

@@ -100,7 +100,7 @@ func prepare() error {
 		return err
 	}
 	// When root runs the tests, a forgotten directory flag must not reach the machine's own files.
-	for _, dir := range []string{"/var/lib", "/etc/cni", "/opt/cni"} {
+	for _, dir := range []string{"/var/lib", "/etc/cni", "/etc/kubernetes", "/opt/cni"} {
 		_, err := os.Stat(dir)
 		if err != nil || strings.HasPrefix(work, dir) || strings.HasPrefix(os.TempDir(), dir) {
 			continue

@@ -17,7 +17,7 @@ type Metadata struct {
 }
 
 // NewMetadata serves items until the test ends, in the namespace of the calling thread.
-// Their keys are paths below EC2's /latest/meta-data/ or Compute Engine's /computeMetadata/v1/.
+// Their keys are paths below EC2's /latest/meta-data/ or Compute Engine's /computeMetadata/v1/, or user-data.
 func NewMetadata(tb testing.TB, items map[string]string) *Metadata {
 	tb.Helper()
 	m := &Metadata{items: items}
@@ -57,7 +57,8 @@ func (m *Metadata) serve(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.WriteString(w, token)
 		return
 	}
-	path, ec2 := strings.CutPrefix(r.URL.Path, "/latest/meta-data/")
+	path, ec2 := strings.CutPrefix(r.URL.Path, "/latest/")
+	path = strings.TrimPrefix(path, "meta-data/")
 	item, found := m.items[strings.TrimPrefix(path, "/computeMetadata/v1/")]
 	switch {
 	case ec2 && r.Header.Get("X-Aws-Ec2-Metadata-Token") != token:
