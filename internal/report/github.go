@@ -35,7 +35,7 @@ func (r *Report) GitHub(w io.Writer, dir string) {
 		}
 		fmt.Fprintf(w, "::%s %stitle=%s::%s\n", command, properties, f.ID, escapeData(text))
 	}
-	if r.command == "diff" && len(r.rows) > 0 {
+	if r.command == diffCommand && len(r.rows) > 0 {
 		var lines []string
 		for _, row := range r.rows {
 			lines = append(lines, line(fmt.Sprintf("%s: %s before, %s during, %s after", row.Flow, row.cells[0].Fate, row.cells[1].Fate, row.cells[2].Fate)))

@@ -34,11 +34,10 @@ var (
 // A page is what the template shows.
 type page struct {
 	Command, Name, Summary, Version string
-	// Mood is the worst severity, or "fine".
-	Mood            string
-	Columns         []string
-	Rows, Unchanged []*pageRow
-	Scenes          []*scene
+	Mood                            string
+	Columns                         []string
+	Rows, Unchanged                 []*pageRow
+	Scenes                          []*scene
 	// First is the view that is shown until the reader chooses one.
 	First       *view
 	Findings    []pageFinding
@@ -98,14 +97,9 @@ func (r *Report) HTML(w io.Writer) error {
 	css, js := strings.ReplaceAll(styleSheet, "\r", ""), strings.ReplaceAll(script, "\r", "")
 	p := &page{
 		Command: r.command, Name: cmp.Or(r.cluster.Name.V, filepath.Base(r.cluster.Pos.File)), Summary: r.summary, Version: version.String(),
-		Mood: "fine", Columns: r.columns, Settings: r.settings, Assumptions: r.assumptions,
+		Mood: r.mood(), Columns: r.columns, Settings: r.settings, Assumptions: r.assumptions,
 		Style: template.CSS(css), Script: template.JS(js),
 		Policy: fmt.Sprintf("default-src 'none'; style-src %s; script-src %s", hash(css), hash(js)),
-	}
-	for _, s := range []check.Severity{check.Warning, check.Error} {
-		if r.has(s) {
-			p.Mood = string(s)
-		}
 	}
 	p.Rows, p.Unchanged = p.rows(r.rows), p.rows(r.unchanged)
 	for _, s := range p.Scenes {
@@ -124,6 +118,19 @@ func (r *Report) HTML(w io.Writer) error {
 		return fmt.Errorf("read the page's template: %w", err)
 	}
 	return t.Execute(w, p)
+}
+
+// mood is the worst severity of what the summary counts, or "fine".
+func (r *Report) mood() string {
+	for _, s := range []check.Severity{check.Error, check.Warning} {
+		counts := func(f check.Finding) bool {
+			return f.Severity == s && (r.command != labCommand || f.ID == check.LabDisagrees)
+		}
+		if slices.ContainsFunc(r.findings, counts) {
+			return string(s)
+		}
+	}
+	return "fine"
 }
 
 func address(a netip.Addr) string {
@@ -146,7 +153,7 @@ func (p *page) rows(rows []row) []*pageRow {
 				if len(r.cells) > 1 {
 					cell.View.Column = p.Columns[i]
 				}
-				if p.Command == "lab" {
+				if p.Command == labCommand {
 					cell.View.Note = r.note
 				}
 				s := p.scene(state.World)

@@ -66,7 +66,7 @@ func (r *Report) Markdown(w io.Writer) {
 			}
 			rows = append(rows, append(cells, row.note))
 		}
-		if r.command == "diff" {
+		if r.command == diffCommand {
 			markdownTable(w, rows)
 		} else {
 			folded(w, count(len(r.rows), "flow"), func() { markdownTable(w, rows) })

@@ -2,7 +2,6 @@ package report
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/plumbline-cni/plumbline/internal/check"
@@ -27,6 +26,12 @@ type Report struct {
 	settings    []diff.Setting
 	assumptions []string
 }
+
+const (
+	checkCommand = "check"
+	labCommand   = "lab"
+	diffCommand  = "diff"
+)
 
 // A row is one flow.
 type row struct {
@@ -55,7 +60,7 @@ func whyNot(a reach.Answer) string {
 // OfCheck returns the report of a check.
 func OfCheck(w *reach.World, result *check.Result) *Report {
 	r := &Report{
-		command: "check", cluster: w.Cluster, summary: checkSummary(result), columns: []string{"Verdict"},
+		command: checkCommand, cluster: w.Cluster, summary: checkSummary(result), columns: []string{"Verdict"},
 		findings: result.Findings, assumptions: result.Assumptions,
 	}
 	for _, a := range result.Flows {
@@ -67,7 +72,7 @@ func OfCheck(w *reach.World, result *check.Result) *Report {
 // OfLab returns the report of a lab, which holds the findings of its prediction too.
 func OfLab(w *reach.World, prediction *check.Result, result *lab.Result) *Report {
 	r := &Report{
-		command: "lab", cluster: w.Cluster, summary: labSummary(result), columns: []string{"Predicted", "Observed"},
+		command: labCommand, cluster: w.Cluster, summary: labSummary(result), columns: []string{"Predicted", "Observed"},
 		assumptions: append(labCaveats(result), prediction.Assumptions...),
 	}
 	for _, o := range result.Flows {
@@ -94,7 +99,7 @@ func OfLab(w *reach.World, prediction *check.Result, result *lab.Result) *Report
 // OfDiff returns the report of a change that leads to the given cluster.
 func OfDiff(next *cluster.Cluster, result *diff.Result) *Report {
 	r := &Report{
-		command: "diff", cluster: next, summary: diffSummary(result), columns: []string{"Before", "During", "After"},
+		command: diffCommand, cluster: next, summary: diffSummary(result), columns: []string{"Before", "During", "After"},
 		findings: result.Findings, settings: result.Settings, assumptions: result.Assumptions,
 	}
 	rowOf := func(c diff.Change) row {
@@ -111,10 +116,6 @@ func OfDiff(next *cluster.Cluster, result *diff.Result) *Report {
 		r.unchanged = append(r.unchanged, rowOf(c))
 	}
 	return r
-}
-
-func (r *Report) has(s check.Severity) bool {
-	return slices.ContainsFunc(r.findings, func(f check.Finding) bool { return f.Severity == s })
 }
 
 // tally counts the errors and warnings, in words.

@@ -22,9 +22,21 @@ function show(id) {
     shape.classList.toggle("stop", stops);
     for (const verdict of ["dropped", "partial", "unknown"]) shape.classList.toggle(verdict, stops && mark.classList.contains(verdict));
   }
-  reveal(document.querySelector(".canvas"), route, mark);
+  const canvas = document.querySelector(".canvas");
+  zoom(scene, canvas, route);
+  reveal(canvas, route, mark);
   reveal(document.querySelector(".hops"), document.querySelector(".hops table:not([hidden]) .end"));
   return true;
+}
+
+// zoom shrinks a large drawing until the whole path fits, but not past where it can be read.
+function zoom(scene, canvas, route) {
+  const leastScale = 0.62, room = 72;
+  scene.style.width = "";
+  const fits = (canvas.clientHeight - room) / route.getBBox().height, full = scene.viewBox.baseVal.width;
+  if (canvas.scrollHeight > canvas.clientHeight && fits * full < scene.clientWidth) {
+    scene.style.width = Math.min(scene.clientWidth, Math.max(fits, leastScale) * full) + "px";
+  }
 }
 
 // reveal scrolls a box, and not the page, as little as shows each part. The last part wins.
@@ -35,6 +47,7 @@ function reveal(box, ...parts) {
     if (inner.height === 0) continue;
     if (inner.bottom + 24 > outer.bottom) box.scrollTop += inner.bottom + 24 - outer.bottom;
     else if (inner.top < outer.top) box.scrollTop -= outer.top - inner.top + 24;
+    if (inner.width < outer.width) box.scrollLeft += (inner.left + inner.right - outer.left - outer.right) / 2;
   }
 }
 

@@ -67,8 +67,8 @@ func (d *Drawing) Trace(steps []reach.Step) Route {
 			s = door
 		}
 		r.Stops = append(r.Stops, s)
-		// The bar is on every way that crosses it, so its label is visited only to end there.
-		if s == nil || s == last || s.Kind == Fabric && i < len(steps)-1 {
+		// The wires run along the fabric and the subnets' links anyway, so those are visited only to end there.
+		if s == nil || s == last || (s.Kind == Fabric || s.Kind == Subnet) && i < len(steps)-1 {
 			continue
 		}
 		if last != nil {

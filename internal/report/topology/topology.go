@@ -90,10 +90,10 @@ type Drawing struct {
 const (
 	margin     = 16
 	gutter     = 22
-	leastWidth = 780
+	leastWidth = 850
 	boxWidth   = 128
 	boxHeight  = 44
-	poolHeight = 70
+	poolHeight = 74
 	lineHeight = 14
 	// charWidth is enough for a character of the labels' fixed-width font.
 	charWidth = 6.7
@@ -106,7 +106,7 @@ func Draw(f *fleet.Fleet, steps []reach.Step) *Drawing {
 	columns := max(min(len(subnets), 3), int(math.Ceil(math.Sqrt(float64(len(subnets))))))
 	cardWidth := 164
 	if columns <= 3 {
-		cardWidth = 216
+		cardWidth = 236
 	}
 	d.Width = max(leastWidth, 2*margin+gutter+columns*(cardWidth+gutter))
 
@@ -206,8 +206,9 @@ func (d *Drawing) subnet(card *Shape, s *cluster.Subnet, nodes []*fleet.Node, ba
 // pool draws two of a class's stand-ins, with two pods each. The second stands for any further ones.
 func (d *Drawing) pool(card *Shape, nodes []*fleet.Node) {
 	const width, height, podSize = 58, 18, 12
-	pool, branch := nodes[0].Pool, card.Y+card.H+18
+	pool, branch := nodes[0].Pool, card.Y+card.H+21
 	card.left("pool", card.H+12, pool.Name.V)
+	d.Wires = append(d.Wires, Line{card.wire[0], {card.X, branch}})
 	for i, n := range nodes {
 		if i >= 2 {
 			d.places[n.Name] = d.places[nodes[1].Name]
