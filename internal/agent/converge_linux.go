@@ -96,6 +96,9 @@ func (l *loop) setUp(ctx context.Context, s *Spec) (changes []string, err error)
 	if r.Pool == "" && len(s.Cluster.Nodes) > 1 && told && l.self == nil {
 		return nil, waiting("the orchestrator to say which pool this node is in")
 	}
+	if r.Pool == "" && self.Pool == "" && len(s.Cluster.Nodes) > 1 && l.MembersFile == "" && s.Cluster.Orchestrator.V == cluster.Kubernetes {
+		return nil, fmt.Errorf("no label says which of the pools %v this node is in\n\tlabel its Node with plumbline.cni/pool, or name one pool default", s.pools())
+	}
 	id, err := node.Identify(s.Cluster, cmp.Or(r.Pool, self.Pool))
 	if err != nil {
 		return nil, err

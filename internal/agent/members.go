@@ -164,16 +164,6 @@ func (m *membership) place(block netip.Prefix) int {
 }
 
 func (m *membership) objection(member plan.Member) string {
-	for _, a := range member.Addresses {
-		switch {
-		case slices.ContainsFunc(m.addresses, func(own netip.Prefix) bool { return own.Addr() == a }):
-			return fmt.Sprintf("its address %s is this node's", a)
-		case !a.IsValid() || a.IsUnspecified() || a.IsLoopback() || a.IsMulticast() || a.Zone() != "" || a.Is4In6():
-			return fmt.Sprintf("%s cannot be a node's address", a)
-		case prefixes.Contain(member.PodCIDRs, a) || prefixes.Contain(m.blocks, a) || m.overlapping(prefixes.Single(a)) != nil:
-			return fmt.Sprintf("its address %s lies in a block of pods", a)
-		}
-	}
 	for n, block := range member.PodCIDRs {
 		switch {
 		case block != block.Masked() || block.Bits() > block.Addr().BitLen()-2:
@@ -189,6 +179,16 @@ func (m *membership) objection(member plan.Member) string {
 		}
 		if c := m.overlapping(block); c != nil {
 			return fmt.Sprintf("its block %s overlaps %s of node %q", block, c.block, c.owner)
+		}
+	}
+	for _, a := range member.Addresses {
+		switch {
+		case slices.ContainsFunc(m.addresses, func(own netip.Prefix) bool { return own.Addr() == a }):
+			return fmt.Sprintf("its address %s is this node's", a)
+		case !a.IsValid() || a.IsUnspecified() || a.IsLoopback() || a.IsMulticast() || a.Zone() != "" || a.Is4In6():
+			return fmt.Sprintf("%s cannot be a node's address", a)
+		case prefixes.Contain(member.PodCIDRs, a) || prefixes.Contain(m.blocks, a) || m.overlapping(prefixes.Single(a)) != nil:
+			return fmt.Sprintf("its address %s lies in a block of pods", a)
 		}
 	}
 	return ""

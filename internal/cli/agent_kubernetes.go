@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"runtime/debug"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -15,6 +16,9 @@ import (
 	"github.com/plumbline-cni/plumbline/internal/kubeapi"
 	"github.com/plumbline-cni/plumbline/internal/node"
 )
+
+// softMemoryLimit has garbage collected sooner in a large cluster. A pass over 5,000 Nodes holds about 30 MB at once.
+const softMemoryLimit = 48 << 20
 
 // kubernetesFlags say how the agent reaches Kubernetes.
 type kubernetesFlags struct {
@@ -52,6 +56,9 @@ func (f *kubernetesFlags) connect(c *agent.Config) error {
 		return err
 	}
 	c.Orchestrator = kubernetes.New(api, name)
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(softMemoryLimit)
+	}
 	return nil
 }
 

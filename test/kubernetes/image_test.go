@@ -6,12 +6,17 @@ import (
 	"archive/tar"
 	"bytes"
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"testing"
+
+	"github.com/plumbline-cni/plumbline/internal/sandbox"
+	"github.com/plumbline-cni/plumbline/internal/version"
 )
 
 // busyboxImage is both the pause container and the workload.
@@ -22,6 +27,30 @@ func buildBusybox(t *testing.T) string {
 	path, err := exec.LookPath("busybox")
 	must(t, err)
 	return buildImage(t, busyboxImage, object{"Cmd": []string{"/bin/busybox", "sleep", "2147483647"}}, map[string]string{"bin/busybox": path})
+}
+
+// buildAgentImage follows the last stage of deploy/Dockerfile, with the programs that the sandbox built.
+func buildAgentImage(t *testing.T) string {
+	t.Helper()
+	text, err := os.ReadFile("../../deploy/Dockerfile")
+	must(t, err)
+	_, stage, _ := strings.Cut(string(text), "\nFROM scratch\n")
+	var entrypoint []string
+	files := map[string]string{}
+	for line := range strings.Lines(stage) {
+		switch words := strings.Fields(line); words[0] {
+		case "COPY":
+			for _, source := range words[2 : len(words)-1] {
+				name := filepath.Base(source)
+				files[filepath.Join(words[len(words)-1], name)[1:]] = filepath.Join(sandbox.PluginDir(t), name)
+			}
+		case "ENTRYPOINT":
+			must(t, json.Unmarshal([]byte(line[len(words[0]):]), &entrypoint))
+		default:
+			t.Fatalf("this test cannot follow the Dockerfile's %s", line)
+		}
+	}
+	return buildImage(t, "localhost/plumbline:"+version.String(), object{"Entrypoint": entrypoint}, files)
 }
 
 // buildImage writes an archive for `ctr images import`. files maps paths in the image to those of programs here.

@@ -91,6 +91,9 @@ var installersPoolLabels = []string{
 	"karpenter.sh/nodepool", "cloud.google.com/gke-nodepool", "kubernetes.azure.com/agentpool",
 }
 
+// defaultPool, if the spec has it, takes the Nodes that no label places.
+const defaultPool = "default"
+
 // pool takes our own label at its word, and an installer's only if the spec has such a pool.
 func (n *node) pool(pools []string) string {
 	if name := n.Metadata.Labels[PoolLabel]; name != "" {
@@ -100,6 +103,9 @@ func (n *node) pool(pools []string) string {
 		if name := n.Metadata.Labels[label]; name != "" && slices.Contains(pools, name) {
 			return name
 		}
+	}
+	if slices.Contains(pools, defaultPool) {
+		return defaultPool
 	}
 	return ""
 }
