@@ -91,7 +91,7 @@ func (b *boot) node(a Around) Node {
 	}
 	// EKS gives a managed group a limit of its own.
 	if enis, addresses, listed := cluster.ENILimitsOf(a.InstanceType); listed && !n.MaxPods.IsSet() && b.byENIs.IsSet() && !a.Managed {
-		n.MaxPods = cluster.DefaultAt(b.byENIs.V.maxPods(enis, addresses), b.byENIs.Pos)
+		n.MaxPods = cluster.At(b.byENIs.V.maxPods(enis, addresses), b.byENIs.Pos)
 	}
 	return n
 }
@@ -168,7 +168,7 @@ func (b *boot) setMaxPods(what string, w shell.Word) {
 	case err != nil || n < 0 || n > mostPods:
 		b.problems.Addf(w.Pos, "write a whole number of pods", "%s cannot be %s", what, document.Quote(w.Text))
 	case n == 0:
-		b.MaxPods = cluster.DefaultAt(kubeletMaxPods, w.Pos)
+		b.MaxPods = cluster.At(kubeletMaxPods, w.Pos)
 	default:
 		b.MaxPods = cluster.At(n, w.Pos)
 	}

@@ -161,7 +161,7 @@ func (c *bootstrapCall) decide() {
 	if use, given := c.values[UseMaxPods]; !given || use.Text == "true" {
 		c.byENIs = cluster.DefaultAt(formula{}, c.pos)
 	} else if shell.Known(use.Text) {
-		c.MaxPods = cluster.DefaultAt(kubeletMaxPods, use.Pos)
+		c.MaxPods = cluster.At(kubeletMaxPods, use.Pos)
 	}
 	if outpost := c.values[EnableLocalOutpost]; outpost.Text == "true" && !c.asks && c.values[ClusterID].Text == "" {
 		c.remark(cluster.NodeWontJoin, outpost.Pos, "bootstrap.sh stops: on an Outpost it needs %s", ClusterID)

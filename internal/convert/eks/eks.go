@@ -3,7 +3,6 @@
 package eks
 
 import (
-	"net/netip"
 	"slices"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
@@ -96,7 +95,9 @@ func (b *boot) describe(others cluster.Description) cluster.Description {
 	for _, other := range others.Nodes {
 		around.InstanceType = other.InstanceType.V
 		limit := b.node(around).MaxPods
-		if limit == pool.MaxPods || other.MaxPods.IsSet() || pool.Name.IsSet() && pool.Name != other.Name {
+		// Where pods have a range of their own, the ENIs' formula is only a ceiling that no node is meant to reach.
+		overlay := others.Pods.CIDRs.Known() || other.Pods.CIDRs.Known()
+		if limit == pool.MaxPods || overlay || other.MaxPods.IsSet() || pool.Name.IsSet() && pool.Name != other.Name {
 			continue
 		}
 		if other.Name == pool.Name {
@@ -148,15 +149,10 @@ func (b *boot) believe(d *cluster.Description, others cluster.Description, aroun
 	}
 	switch {
 	case !family.IsSet() || len(around.Services) > 0 || around.Family != "" && around.Family != family.V:
-	case slices.ContainsFunc(others.Network.Subnets, lacksFamily):
+	case around.Family == "" && slices.ContainsFunc(others.Network.Subnets, lacksFamily):
 	case b.services.IsSet():
 		d.Services.Pos, d.Services.CIDRs = b.services.Pos, field.ListOf(b.services)
 		d.Assumptions = append(slices.Clip(d.Assumptions), "The service range in the user data is the cluster's; the node does not check that.")
-		local := slices.DeleteFunc(slices.Clone(b.ClusterDNS.Items), func(a cluster.Value[netip.Addr]) bool { return !a.V.IsLinkLocalUnicast() })
-		if len(local) > 0 && !others.Services.NodeLocalDNS.IsSet() {
-			d.Services.NodeLocalDNS = field.ListOf(local...)
-			d.Assumptions = append(d.Assumptions, "A DNS cache on each node answers at the link-local address in the user data.")
-		}
 	case around.Family == "":
 		d.Pods.Families = field.ListOf(family)
 	}

@@ -5,6 +5,7 @@ package shell
 import (
 	"errors"
 	"fmt"
+	"path"
 	"strings"
 
 	"mvdan.cc/sh/v3/syntax"
@@ -77,11 +78,13 @@ type Machine struct {
 func (m *Machine) Run(script Text) { m.newProcess(nil).run(script) }
 
 // Write puts a file on the machine.
-func (m *Machine) Write(path string, text Text) { m.Files = append(m.Files, File{path, text}) }
+func (m *Machine) Write(name string, text Text) {
+	m.Files = append(m.Files, File{path.Clean(name), text})
+}
 
-func (m *Machine) file(path string) (Text, bool) {
+func (m *Machine) file(name string) (Text, bool) {
 	for i := len(m.Files) - 1; i >= 0; i-- {
-		if m.Files[i].Path == path {
+		if m.Files[i].Path == path.Clean(name) {
 			return m.Files[i].Text, true
 		}
 	}
