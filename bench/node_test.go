@@ -58,16 +58,23 @@ func newPlumblineNode(b *testing.B) *node {
 	return n
 }
 
-// newReferenceNode has the list that Nomad builds for its bridge mode.
-func newReferenceNode(b *testing.B) *node {
-	n := newNode(b)
+func newReferenceNode(b *testing.B) *node { return newNode(b).inBridgeMode(sandbox.ReferenceDir(b)) }
+
+func newDropInNode(b *testing.B) *node {
+	n, dir := newNode(b), b.TempDir()
+	n.Run(sandbox.Plumbline(b), "node", "install", "--as-reference", "--cni-bin-dir", dir, "--run-dir", "/run/"+n.Name())
+	return n.inBridgeMode(dir)
+}
+
+// inBridgeMode gives the node the list that Nomad builds for that mode.
+func (n *node) inBridgeMode(pluginDir string) *node {
 	n.runtime = n.Runtime(fmt.Sprintf(`{"cniVersion": "0.4.0", "name": "nomad", "plugins": [
 		{"type": "loopback"},
 		{"type": "bridge", "bridge": "nomad", "ipMasq": true, "isGateway": true, "forceAddress": true, "hairpinMode": false,
 		 "ipam": {"type": "host-local", "ranges": [[{"subnet": %q}]], "routes": [{"dst": "0.0.0.0/0"}], "dataDir": %q}},
 		{"type": "firewall", "backend": "iptables", "iptablesAdminChainName": "NOMAD-ADMIN"},
 		{"type": "portmap", "capabilities": {"portMappings": true}, "snat": true}]}`,
-		podRange, "/run/"+n.Name()), sandbox.ReferenceDir(b))
+		podRange, "/run/"+n.Name()), pluginDir)
 	return n
 }
 

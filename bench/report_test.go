@@ -24,7 +24,7 @@ type report struct {
 type race struct {
 	name            string
 	ours, reference time.Duration
-	target          float64
+	target          float64 // zero if there is none
 }
 
 func (r *report) markdown() string {
@@ -35,6 +35,10 @@ func (r *report) markdown() string {
 	out.WriteString("| Measure | Plumbline | Reference chain | Ratio | Target | Met |\n|---|--:|--:|---|---|---|\n")
 	for _, c := range r.races {
 		ratio := float64(c.reference) / float64(c.ours)
+		if c.target == 0 {
+			fmt.Fprintf(&out, "| %s | %s | %s | %.1f times faster | | |\n", c.name, ms(c.ours), ms(c.reference), ratio)
+			continue
+		}
 		row(ratio >= c.target, c.name, ms(c.ours), ms(c.reference),
 			fmt.Sprintf("%.1f times faster", ratio), fmt.Sprintf("%g or more", c.target))
 	}

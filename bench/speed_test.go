@@ -23,10 +23,11 @@ var (
 
 // The targets.
 const (
-	addSpeedup  = 15
-	delSpeedup  = 5
-	crowdFactor = 1.5
-	memoryMB    = 15
+	addSpeedup    = 15
+	delSpeedup    = 5
+	dropInSpeedup = 6
+	crowdFactor   = 1.5
+	memoryMB      = 15
 )
 
 const (
@@ -36,7 +37,7 @@ const (
 )
 
 func TestMain(m *testing.M) {
-	os.Exit(sandbox.Run(m.Run, sandbox.OurPlugin, sandbox.ReferencePlugins))
+	os.Exit(sandbox.Run(m.Run, sandbox.OurCommand, sandbox.OurPlugin, sandbox.ReferencePlugins))
 }
 
 // BenchmarkSpeed prints its figures as Markdown. It is meant to run once, with -benchtime 1x.
@@ -54,17 +55,18 @@ func BenchmarkSpeed(b *testing.B) {
 	fmt.Printf("\n%s\n%s\n", r.markdown(), conditions(b))
 }
 
-// race fills a node of each kind with pods and empties it again, the two taking turns.
+// race fills a node of each kind with pods and empties it again, the three taking turns.
 func (r *report) race(b *testing.B, flows int) {
 	fmt.Fprintf(os.Stderr, "%d pods on each node, %d conntrack entries\n", *podCount, flows)
-	ours, reference := newPlumblineNode(b), newReferenceNode(b)
-	t := turns{nodes: []*node{ours, reference}, length: 1, flows: flows}
+	ours, dropIn, reference := newPlumblineNode(b), newDropInNode(b), newReferenceNode(b)
+	t := turns{nodes: []*node{ours, dropIn, reference}, length: 1, flows: flows}
 	table := "empty conntrack table"
 	if flows > 0 {
 		t.length, table = batch, grouped(flows)+" conntrack entries"
 	}
 	add := t.take(*podCount, (*node).add)
 	ours.verify()
+	dropIn.verify()
 	reference.verify()
 	t.handFlowsTo(ours)
 	r.peakKB = max(r.peakKB, ours.peakMemoryKB())
@@ -72,7 +74,9 @@ func (r *report) race(b *testing.B, flows int) {
 	t.handFlowsTo(nil)
 	r.races = append(r.races,
 		race{"ADD, " + table, median(add[ours]), median(add[reference]), addSpeedup},
-		race{"DEL, " + table, median(del[ours]), median(del[reference]), delSpeedup})
+		race{"DEL, " + table, median(del[ours]), median(del[reference]), delSpeedup},
+		race{"Drop-in ADD, " + table, median(add[dropIn]), median(add[reference]), dropInSpeedup},
+		race{"Drop-in DEL, " + table, median(del[dropIn]), median(del[reference]), 0})
 }
 
 // crowd times ADD on a node with few pods and on a node with many.

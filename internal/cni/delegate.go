@@ -22,11 +22,12 @@ const delegateLimit = 30 * time.Second
 
 // find returns the first plugin of the name in CNI_PATH that is not one of ours.
 func (s *standIn) find(name string) (string, error) {
+	self, _ := os.Stat("/proc/self/exe")
 	for _, dir := range filepath.SplitList(s.Path) {
 		path := filepath.Join(dir, name)
 		target, _ := filepath.EvalSymlinks(path)
 		info, err := os.Stat(path)
-		if err == nil && info.Mode().IsRegular() && filepath.Base(target) != "plumbline-cni" && !strings.Contains(name, "/") {
+		if err == nil && info.Mode().IsRegular() && !os.SameFile(info, self) && filepath.Base(target) != "plumbline-cni" && !strings.Contains(name, "/") {
 			return path, nil
 		}
 	}

@@ -3,7 +3,6 @@
 package datapath
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"net"
@@ -27,6 +26,8 @@ var ErrBridgeTaken = errors.New("the bridge cannot be used")
 // describes it. The bridge may be shared with other programs, so it is never removed.
 type Plug struct {
 	Bridge string
+	// Node goes into a new bridge's MAC address, since an operator may join the bridges of several.
+	Node string
 	// MTU is the kernel's default if it is zero.
 	MTU int
 	// Gateway has the bridge hold the gateways' addresses, and Force lets them replace others.
@@ -79,8 +80,7 @@ func (w *plugger) findBridge() (err error) {
 	}
 	if w.bridge == nil {
 		attrs := netlink.NewLinkAttrs()
-		// Not from its name: an operator may join the bridges of several nodes.
-		attrs.Name, attrs.MTU, attrs.HardwareAddr = w.Bridge, w.MTU, macFor(rand.Text())
+		attrs.Name, attrs.MTU, attrs.HardwareAddr = w.Bridge, w.MTU, macFor(w.Node+w.Bridge)
 		settings := []setting{ipv6IfThere(w.Bridge, "accept_ra", "0"), ipv6IfThere(w.Bridge, "accept_dad", "0")}
 		if w.bridge, err = w.own(&netlink.Bridge{LinkAttrs: attrs}, settings); err != nil {
 			return err

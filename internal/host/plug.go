@@ -60,6 +60,7 @@ func Plug(dirs Dirs, req PlugRequest) (wiring *datapath.Wiring, err error) {
 		return nil, err
 	}
 	req.Routes, a.lease.Reserved = req.Route(req.Addresses), req.Store.Dir
+	req.Node = a.here.boot
 	port := a.lease.DropIn.Port
 	err = a.commit(req.Repair, func() (err error) {
 		if old := a.old; old != nil && (old.HostLink() != port || len(old.Addresses) > 0 && !slices.Equal(old.Addresses, a.lease.Addresses)) {
