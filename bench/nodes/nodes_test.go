@@ -40,6 +40,7 @@ type subject struct {
 	b      *testing.B
 	api    *sandbox.NodesAPI
 	host   *sandbox.Host
+	dir    string
 	agent  *os.Process
 	routes chan netlink.RouteUpdate
 
@@ -85,6 +86,7 @@ func start(b *testing.B, nodes int) *subject {
 		s.put(i)
 	}
 	dir := b.TempDir()
+	s.dir = dir
 	s.must(os.WriteFile(dir+"/spec.yaml", []byte(spec), 0o600))
 	log, err := os.Create(dir + "/log")
 	s.must(err)
@@ -190,6 +192,25 @@ func (s *subject) fullPass() time.Duration {
 	return s.used() - before
 }
 
+// add returns the median time of the plugin's ADD, which reads the stored plan.
+func (s *subject) add() time.Duration {
+	times := make([]time.Duration, 9)
+	for i := range times {
+		pod := sandbox.NewPod(s.b, "pod")
+		start := time.Now()
+		result := s.host.Exec(sandbox.Command{
+			Args:  []string{sandbox.Plugin(s.b)},
+			Env:   []string{"CNI_COMMAND=ADD", "CNI_CONTAINERID=" + pod.Name(), "CNI_NETNS=" + pod.Path(), "CNI_IFNAME=eth0", "CNI_PATH=" + s.dir},
+			Stdin: fmt.Sprintf(`{"cniVersion":"1.0.0","name":"plumbline","type":"plumbline-cni","managed":true,"stateDir":%q}`, s.dir+"/state"),
+		})
+		if times[i] = time.Since(start); result.Code != 0 {
+			s.b.Fatalf("ADD: %s%s", result.Stdout, result.Stderr)
+		}
+	}
+	slices.Sort(times)
+	return times[len(times)/2]
+}
+
 func BenchmarkNodes(b *testing.B) {
 	small, large := start(b, few), start(b, many)
 	// Turn by turn, so that both meet the same load on the machine.
@@ -222,5 +243,6 @@ func BenchmarkNodes(b *testing.B) {
 	row("one change, median wait (ms)", median(small), median(large), "ratio at most 2")
 	row("one change, mean CPU time (ms)", ms(small.cpu)/(2*rounds), ms(large.cpu)/(2*rounds), "ratio at most 2")
 	row("a full pass, CPU time (ms)", ms(passes[0]), ms(passes[1]), "")
+	row("a pod's ADD, median (ms)", ms(small.add()), ms(large.add()), "")
 	row("resident at the most (MB)", small.peak(), large.peak(), "under 100 MB")
 }
