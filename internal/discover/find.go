@@ -201,10 +201,11 @@ func (f *finder) conventions() {
 		// EKS itself puts its DNS there. Elsewhere that is only a habit.
 		f.ClusterDNS = Found[[]netip.Addr]{[]netip.Addr{tenth.Addr()}, "EKS's base + 10 of " + f.ServiceCIDRs.Source}
 	case !f.ClusterDNS.Known():
-		f.reasons[ClusterDNS] = strings.TrimPrefix(fmt.Sprintf("%s; many installers use %s, but nothing says that this one did",
-			f.reasons[ClusterDNS], tenth.Addr()), "; ")
+		f.reasons[ClusterDNS] = fmt.Sprintf("%s; many installers use %s, but not all", cmp.Or(f.reasons[ClusterDNS], noSource), tenth.Addr())
 	}
 }
+
+const noSource = "no source tells it"
 
 // A MissingError tells of settings that no source gave.
 type MissingError struct{ text string }
@@ -219,7 +220,7 @@ func (a *Answer) Require(ways Ways) error {
 	var lines []string
 	for _, row := range a.Rows() {
 		if way, needed := ways[row.Setting]; needed && row.Source == "" {
-			lines = append(lines, fmt.Sprintf("cannot discover %s: %s\n\t%s", row.Setting, cmp.Or(a.reasons[row.Setting], "no source tells it"), way))
+			lines = append(lines, fmt.Sprintf("cannot discover %s: %s\n\t%s", row.Setting, cmp.Or(a.reasons[row.Setting], noSource), way))
 		}
 	}
 	if len(lines) == 0 {

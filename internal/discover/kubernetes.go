@@ -80,6 +80,21 @@ func (r *apiReader) get(ctx context.Context, path string, query url.Values, into
 	}
 }
 
+// service returns a zero one if a list does not hold it. kube-proxy's identity may list Services, but not get one.
+func (r *apiReader) service(ctx context.Context, collection, name string) (s service, err error) {
+	if err = r.get(ctx, collection+"/"+name, nil, &s); !errors.Is(err, kubeapi.Forbidden) {
+		return s, err
+	}
+	var list struct{ Items []service }
+	if r.get(ctx, collection, url.Values{"fieldSelector": {"metadata.name=" + name}}, &list) != nil {
+		return s, err
+	}
+	if len(list.Items) == 1 {
+		s = list.Items[0]
+	}
+	return s, nil
+}
+
 // askAPI reports whether the server is there, and is the cluster's.
 func (f *finder) askAPI(ctx context.Context, client *kubeapi.Client) bool {
 	r, limit := &apiReader{client: client, attempts: apiAttempts}, apiLimit
@@ -89,8 +104,8 @@ func (f *finder) askAPI(ctx context.Context, client *kubeapi.Client) bool {
 	ctx, cancel := f.within(ctx, limit)
 	defer cancel()
 
-	var own service
-	f.apiFault(r.get(ctx, "/api/v1/namespaces/default/services/kubernetes", nil, &own))
+	own, err := r.service(ctx, "/api/v1/namespaces/default/services", "kubernetes")
+	f.apiFault(err)
 	if addrs := own.addresses(); len(addrs) > 0 {
 		f.apiService = addrs[0]
 		f.said.IPFamily = Found[cluster.Family]{cluster.FamilyOf(addrs[0]), apiServiceSource}
@@ -114,8 +129,7 @@ func (f *finder) apiFault(err error) {
 }
 
 func (f *finder) askDNS(ctx context.Context, r *apiReader) error {
-	var dns service
-	err := r.get(ctx, systemServices+"/kube-dns", nil, &dns)
+	dns, err := r.service(ctx, systemServices, "kube-dns")
 	if err != nil && !errors.Is(err, kubeapi.NotFound) {
 		return err
 	}
@@ -139,7 +153,7 @@ func (f *finder) askDNS(ctx context.Context, r *apiReader) error {
 	return nil
 }
 
-// askRanges lists the ServiceCIDRs, since kube-proxy's identity may not get one. A node's may do neither.
+// askRanges expects a refusal, which is what a node's identity gets.
 func (f *finder) askRanges(ctx context.Context, r *apiReader) error {
 	var list struct{ Items []serviceCIDR }
 	err := r.get(ctx, "/apis/networking.k8s.io/v1/servicecidrs", nil, &list)

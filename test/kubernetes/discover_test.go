@@ -45,7 +45,7 @@ func TestDiscovery(t *testing.T) {
 		more                          func(*testing.T, *controlPlane, *sandbox.Host)
 	}{
 		"IPv4":       {"198.18.7.128/25", "198.18.7.153", "ipv4", "10.99.0.11", testFaults},
-		"IPv6 only":  {"fd96:0:0:7::3:0/112", "fd96:0:0:7::3:53", "ipv6", "fd99::11", testEKSToken},
+		"IPv6 only":  {"fd96:7::3:0/112", "fd96:7::3:53", "ipv6", "fd99::11", testEKSToken},
 		"dual-stack": {"fd96::abc0:0/108,100.65.3.64/26", "fd96::abc0:35 100.65.3.99", "ipv6", "fd99::11 10.99.0.11", nil},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -116,11 +116,11 @@ func testEKSToken(t *testing.T, c *controlPlane, h *sandbox.Host) {
 	c.startServer(t)
 
 	access := []string{"--apiserver-endpoint", c.url, "--b64-cluster-ca", base64.StdEncoding.EncodeToString(ca)}
-	wantText(t, "with an EKS token", discover(t, h, aws.Env(), append(access, "--cluster-name", "shop"), 0, ""), "ipv6 <nil> [fd96:0:0:7::3:53] [fd99::11]")
+	wantText(t, "with an EKS token", discover(t, h, aws.Env(), append(access, "--cluster-name", "shop"), 0, ""), "ipv6 <nil> [fd96:7::3:53] [fd99::11]")
 	root := t.TempDir()
 	h.Run("install", "-D", writeFile(t, root+"/script", "#!/bin/sh\necho \"$@\"\n"), root+"/etc/eks/bootstrap.sh")
 	result := h.Exec(sandbox.Command{Env: aws.Env(), Args: append([]string{sandbox.Plumbline(t), "eks", "bootstrap", "--root", root, "shop"}, access...)})
-	if !strings.HasSuffix(result.Stderr, "--ip-family ipv6 --dns-cluster-ip fd96:0:0:7::3:53\n") || len(aws.Described()) > 0 {
+	if !strings.HasSuffix(result.Stderr, "--ip-family ipv6 --dns-cluster-ip fd96:7::3:53\n") || len(aws.Described()) > 0 {
 		t.Errorf("after %d calls to EKS, bootstrap.sh got: %s", len(aws.Described()), result.Stderr)
 	}
 	discover(t, h, aws.Env(), append(access, "--cluster-name", "another"), 1, "401 Unauthorized")
