@@ -9,8 +9,8 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/containernetworking/cni/pkg/types"
 	types100 "github.com/containernetworking/cni/pkg/types/100"
@@ -34,8 +34,13 @@ type bridgeConfig struct {
 	dns  *types.DNS
 }
 
-// linkName leaves out what rules would take for a wildcard, and what a shell would in a command that we print.
-var linkName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.@-]{0,14}$`)
+// isName leaves out what rules would take for a wildcard, and what a shell would act on in a command that we print.
+func isName(name string, longest int) bool {
+	const first = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
+	return name != "" && len(name) <= longest && strings.Contains(first, name[:1]) && strings.Trim(name, first+".-@") == ""
+}
+
+const longestLink, longestChain = 15, 28
 
 func (s *standIn) bridgeConfig(repair bool) (*bridgeConfig, error) {
 	var d decoder
@@ -56,7 +61,7 @@ func (s *standIn) bridgeConfig(repair bool) (*bridgeConfig, error) {
 	}
 	on("preserveDefaultVlan") // it means something only with a VLAN
 	oneOf(&d, "ipMasqBackend", top["ipMasqBackend"], "iptables", "nftables")
-	if !linkName.MatchString(c.Bridge) {
+	if !isName(c.Bridge, longestLink) {
 		d.add(types.ErrInvalidNetworkConfig, fmt.Sprintf("bridge cannot be %.80q", c.Bridge), `use at most 15 letters, digits, "_", "." and "-"`)
 	}
 	if c.MTU != 0 && (c.MTU < 68 || c.MTU > 65535) {

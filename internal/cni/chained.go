@@ -5,7 +5,6 @@ package cni
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 
 	"github.com/containernetworking/cni/pkg/types"
@@ -47,9 +46,6 @@ func (s *standIn) delPortmap() error {
 	return told(host.UnmapPorts(s.dirs, attachment(s.CmdArgs), addrsOf(podIPs(s.previous(), s.IfName))))
 }
 
-// chainName is what iptables takes for a chain of the user's.
-var chainName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.:-]{0,27}$`)
-
 func (s *standIn) addFirewall(repair bool) (*types100.Result, error) {
 	const adminKey, noFirewalld = "iptablesAdminChainName", `Plumbline cannot edit firewalld's zones: add the subnet to one yourself, and set "backend" to "iptables"`
 	var d decoder
@@ -73,14 +69,14 @@ func (s *standIn) addFirewall(repair bool) (*types100.Result, error) {
 		Ingress:    oneOf(&d, "ingressPolicy", top["ingressPolicy"], plan.IngressOpen, plan.IngressSameBridge, plan.IngressIsolated),
 	}
 	builtIn := []string{"INPUT", "FORWARD", "OUTPUT", "ACCEPT", "DROP", "RETURN", "QUEUE"}
-	if !chainName.MatchString(firewall.AdminChain) || slices.Contains(builtIn, firewall.AdminChain) {
+	if !isName(firewall.AdminChain, longestChain) || slices.Contains(builtIn, firewall.AdminChain) {
 		d.add(types.ErrInvalidNetworkConfig, fmt.Sprintf("%s cannot be %.80q", adminKey, firewall.AdminChain), "name a chain of your own, in at most 28 characters")
 	}
 	result, bridge := d.chained(top), ""
 	if len(result.Interfaces) > 0 {
 		bridge = result.Interfaces[0].Name
 	}
-	if firewall.Ingress != plan.IngressOpen && (!linkName.MatchString(bridge) || len(result.Interfaces) < 3) {
+	if firewall.Ingress != plan.IngressOpen && (!isName(bridge, longestLink) || len(result.Interfaces) < 3) {
 		d.add(types.ErrInvalidNetworkConfig, fmt.Sprintf("ingressPolicy %q needs a bridge", firewall.Ingress), "chain this plugin after bridge")
 	}
 	return result, s.amend(&d, repair, func(call host.Call) error {

@@ -3,8 +3,10 @@ package node
 import (
 	"bytes"
 	"cmp"
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -58,18 +60,34 @@ func checkWritable(dir, flag string) error {
 type file struct {
 	path string
 	data []byte
-	mode fs.FileMode
+	// source, if set, is a file to copy in place of data. An agent compares the plugin often, and must stay small.
+	source string
+	mode   fs.FileMode
 	// flag is the one that moves it.
 	flag string
 }
 
+func (f file) copyTo(w io.Writer) error {
+	if f.source == "" {
+		_, err := w.Write(f.data)
+		return err
+	}
+	source, err := os.Open(f.source)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	_, err = io.Copy(w, source)
+	return err
+}
+
 func (f file) current() bool {
 	info, err := os.Stat(f.path)
-	if err != nil || info.Size() != int64(len(f.data)) || info.Mode()&f.mode&0o100 != f.mode&0o100 {
+	if err != nil || !info.Mode().IsRegular() || info.Mode()&f.mode&0o100 != f.mode&0o100 {
 		return false
 	}
-	have, err := os.ReadFile(f.path)
-	return err == nil && bytes.Equal(have, f.data)
+	want, have := sha256.New(), sha256.New()
+	return f.copyTo(want) == nil && file{source: f.path}.copyTo(have) == nil && bytes.Equal(want.Sum(nil), have.Sum(nil))
 }
 
 func (f file) checkWritable() error {
@@ -90,7 +108,7 @@ func (f file) write() error {
 	if err != nil {
 		return err
 	}
-	if _, err = pending.Write(f.data); err == nil {
+	if err = f.copyTo(pending); err == nil {
 		err = pending.CloseAtomicallyReplace()
 	}
 	return errors.Join(err, pending.Cleanup())
@@ -105,7 +123,8 @@ func pluginFile(binDir string) (file, error) {
 		return f, fmt.Errorf("find %s: %w", pluginName, err)
 	}
 	for _, source := range []string{filepath.Join(filepath.Dir(self), pluginName), f.path} {
-		if f.data, err = os.ReadFile(source); !errors.Is(err, fs.ErrNotExist) {
+		if _, err = os.Stat(source); !errors.Is(err, fs.ErrNotExist) {
+			f.source = source
 			return f, err
 		}
 	}
