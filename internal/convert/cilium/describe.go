@@ -126,7 +126,7 @@ func (a *agent) describe() convert.Reading {
 	a.routing()
 	for _, f := range cluster.Families() {
 		// The chart writes both switches, whatever the families, so an idle one is no mistake.
-		if !pods.Has(f) {
+		if !pods.Has(f) && (f == cluster.IPv6 || pods.Families.IsSet()) {
 			pods.Masquerade.Of(f).Origin = cluster.Default
 		}
 	}
