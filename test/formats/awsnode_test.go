@@ -34,6 +34,7 @@ func TestReadAWSNode(t *testing.T) {
 		{name: "a value from elsewhere", files: list(publicVPC, awsNode(snat+"valueFrom: {configMapKeyRef: {name: x, key: y}}")), want: list("masq4=unknown", "pod internet ipv4: unknown")},
 		{name: "a patch", files: list(awsNode(snat+`value: "true"`, "POD_MTU, value: '1400'"), awsNode(snat+`value: "false"`)), want: list("masq4=true b:10", "mtu=1400 a:11")},
 		{name: "policy", files: list(awsNode("A") + "        - {name: aws-eks-nodeagent, args: [--enable-network-policy=true]}\n"), want: list("policy=true a:11:44")},
+		{name: "a template", files: list(awsNode(snat + `value: "${snat}"`)), refused: true, want: list("a:10:57", "unrendered template")},
 		{name: "custom networking", files: list(awsNode(`AWS_VPC_K8S_CNI_CUSTOM_NETWORK_CFG, value: "true"`)), want: list("until podSubnets gives them")},
 	})
 }

@@ -39,6 +39,7 @@ func TestReadCiliumConfig(t *testing.T) {
 			want: list("dataplane=amazon-vpc", "pod internet ipv4: delivered", "policy=true")},
 		{name: "with its ip-masq-agent", files: list(office, masqMap("config: '{nonMasqueradeCIDRs: [172.16.0.0/12]}'"), ciliumConfig+"  enable-ip-masq-agent: \"true\"\n"),
 			want: list("except=[172.16.0.0/12]", "pod peer:office ipv4: delivered node")},
+		{name: "a template", files: list(ciliumConfig + "  ipam: \"{{ .Values.ipam.mode }}\"\n"), refused: true, want: list("a:5:9", "unrendered template")},
 		{name: "a misspelt value", files: list(ciliumConfig + "  routing-mode: natve\n"), refused: true, want: list("a:5:3", `did you mean "native"`)},
 	})
 }

@@ -39,6 +39,7 @@ func TestReadCNIFiles(t *testing.T) {
 		{name: "the VPC CNI", files: list(cniList(`{"type": "aws-cni", "mtu": "9001"}, {"type": "egress-cni"}`)), want: list("addresses=aws-eni", "mtu=9001", "masq4=unknown")},
 		{name: "Multus", files: list(`{"cniVersion": "0.3.1", "name": "m", "type": "multus", "delegates": [` + cniList(`{"type": "calico"}`) + "]}"), want: list("alongside=[multus]", "dataplane=calico")},
 		{name: "an unknown plugin", files: list(cniList(`{"type": "macvlan"}`)), want: list("dataplane=other", `"macvlan"`, "!error")},
+		{name: "a misspelt plugin", files: list(cniList(`{"type": "Bridge"}`)), want: list("config-unread a:2:2", `is not "bridge"`)},
 		{name: "a directory", files: list("99-lo.conf>"+`{"name": "lo", "type": "loopback"}`, "20-b.conf>"+bridgeList(gateway), "10-a.conf>"+cniList(`{"type": "cilium-cni"}`)),
 			want: list("dataplane=cilium", "10-a.conf, which sorts first, and not that of 20-b.conf")},
 		{name: "a placeholder", files: list(cniList(`{"type": "ptp", "ipam": {"type": "host-local", "ranges": [[{"subnet": "SUBNET"}]]}}`)), refused: true, want: list("a:2:71", "unrendered template")},

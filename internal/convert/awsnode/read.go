@@ -44,7 +44,7 @@ func read(sources []convert.Source) convert.Reading {
 			if !slices.ContainsFunc(variables(), func(known string) bool { return strings.EqualFold(known, key) }) {
 				continue
 			}
-			value := field.Read(variable.Key("value"), (*document.Node).Verbatim)
+			value := field.Read(variable.Key("value"), field.Filled)
 			if env[key] = field.OrDefault(value, "", variable.Pos); variable.Key("valueFrom").Given() || strings.Contains(value.V, "$(") {
 				env[key] = field.Unknown[string](variable.Pos)
 			}

@@ -47,7 +47,7 @@ func (a *agent) take(data field.Field) {
 func spaced(n *document.Node) (string, error) {
 	var all []string
 	for _, item := range n.Elements() {
-		word, err := item.Verbatim()
+		word, err := field.Filled(item)
 		if err != nil {
 			return "", err
 		}

@@ -186,6 +186,9 @@ func (r *reader) foreign(n *network) {
 		"cilium-cni": cluster.Cilium, "calico": cluster.Calico, "flannel": cluster.Flannel, "aws-cni": cluster.AmazonVPC,
 	}[typeOf(p)]
 	if !known {
+		if near, ok := spelling.Closest(typeOf(p), []string{"bridge", netconf.PluginName}); ok {
+			r.remark(cluster.ConfigUnread, pods.Pos, "a type is the name of a plugin's file, and %s is not %q", document.Quote(typeOf(p)), near)
+		}
 		r.guessed.Dataplane = cluster.DefaultAt(cluster.OtherDataplane, pods.Pos)
 		r.assume("Nothing is known here of how the plugin %s (%s) forwards.", document.Quote(typeOf(p)), pods.Pos)
 		return

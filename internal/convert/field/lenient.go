@@ -1,6 +1,7 @@
 package field
 
 import (
+	"fmt"
 	"strings"
 
 	"github.com/plumbline-cni/plumbline/internal/document"
@@ -17,6 +18,14 @@ func (f Field) AnyCase(key string) Field {
 		}
 	}
 	return f.Key(written)
+}
+
+// Filled reads a scalar's text as it stands, unless a template's gap is left in it.
+func Filled(n *document.Node) (string, error) {
+	if strings.Contains(n.Text, "{{") || strings.Contains(n.Text, "${") {
+		return "", fmt.Errorf("%s looks like an unrendered template: render it first", document.Quote(n.Text))
+	}
+	return n.Verbatim()
 }
 
 // Text returns the scalar's trimmed text, or "" for anything else. It is for comparing, not for showing.
