@@ -126,6 +126,7 @@ var (
 		{"packed part", parts("B", script, "echo", nodeadm, encoded(zipped(joining))), ipv4, "[192.168.0.10]@11"},
 		{"gzip part", parts("B", nodeadm, zipped(joining)), ipv4, "[192.168.0.10]@7"},
 		{"MIME with CRLF", strings.ReplaceAll(parts("//", script, "echo", script, told), "\n", "\r\n"), ipv6, "[172.20.0.10]@12"},
+		{"mixed line ends", strings.Replace(parts("B", nodeadm, joining), "\n", "\r\n", 5), ipv4, "[192.168.0.10]@10"},
 		{"nested", parts("B", `multipart/mixed; boundary="C"`, parts("C", nodeadm, joining, script, told)), ipv6, "[172.20.0.10]@22 key-ignored@13"},
 		{"wrong type", parts("B", "text/yaml", joining), ipv4, "key-ignored@7"},
 		{"drop-in", parts("B", nodeadm, joining, script, "#!/bin/bash\nA=10.0.0.1\ncat >/etc/eks/nodeadm.d/a.yaml <<E\n"+config+"spec: {kubelet: {config: {clusterDNS: [$A]}}}\nE"),

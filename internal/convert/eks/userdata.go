@@ -36,7 +36,7 @@ func isScript(text string) bool {
 
 // isUserData tells all the forms but a bare NodeConfig, which is a document like any other.
 func isUserData(data []byte) bool {
-	text := string(data[:min(len(data), headBytes)])
+	text := plainLines(string(data[:min(len(data), headBytes)]))
 	return mimeStart.MatchString(text) || bottlerocketStart.MatchString(text) || windowsStart.MatchString(text) ||
 		strings.HasPrefix(text, cloudConfigMark) || isScript(text)
 }
@@ -60,7 +60,16 @@ func (u *userData) ignored(pos cluster.Pos, message string) {
 	u.remarks = append(u.remarks, cluster.Remark{Kind: cluster.KeyIgnored, Pos: pos, Message: message})
 }
 
+// plainLines ends lines in LF, as cloud-init does, unless the text holds raw gzip data.
+func plainLines(text string) string {
+	if strings.Contains(text, "\x1f\x8b") {
+		return text
+	}
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)
+}
+
 func (u *userData) read(t shell.Text) {
+	t.Body = plainLines(t.Body)
 	switch start := head(t.Body); {
 	case len(t.Body) > maxUnpacked:
 		*u.problems = append(*u.problems, document.TooLarge(t.Start.File, maxUnpacked)...)
@@ -80,7 +89,7 @@ func (u *userData) read(t shell.Text) {
 }
 
 func (u *userData) script(t shell.Text) {
-	t.Body = strings.ReplaceAll(t.Body, "\r\n", "\n") // as cloud-init does
+	t.Body = plainLines(t.Body)
 	if first, _, _ := strings.Cut(strings.TrimLeft(t.Body, " \t\n"), "\n"); !shell.OtherLanguage(first) {
 		u.machine.Run(t)
 	}

@@ -1,6 +1,7 @@
 package kops
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -291,4 +292,24 @@ func TestProblems(t *testing.T) {
 			t.Errorf("got %q\nwant %q", got, tc.want)
 		}
 	}
+}
+
+func FuzzRead(f *testing.F) {
+	f.Add(manifestWith(keys{"subnets": "[{name: a, type: Private, ipv6CIDR: '/64#1', additionalRoutes: [{cidr: '::/0', target: i-1}]}]"}))
+	f.Add(manifestWith(keys{"cloudProvider": "gce", "networking": "{kindnet: {masquerade: {}}}"}))
+	f.Add(manifestWith(keys{"cloudProvider": "~", "subnets": "~", "nonMasqueradeCIDR": "'::/0'", "group": "subnets: [x]"}))
+	f.Fuzz(func(t *testing.T, text string) {
+		roots, _ := document.Parse("f", []byte(text))
+		read := Read(slices.DeleteFunc(roots, func(root *document.Node) bool { return !Recognize(root) }))
+		if read.Problems != nil || read.Description.Pos.Line == 0 {
+			return
+		}
+		c, err := cluster.Resolve(cluster.Merge(read.Fallback, read.Description))
+		if err != nil {
+			return
+		}
+		if _, err := render(c, []*cluster.Pool{&c.Nodes[0]}); err != nil && !errors.As(err, new(cluster.Problems)) {
+			t.Errorf("rendering fails with no place: %v", err)
+		}
+	})
 }
