@@ -42,7 +42,7 @@ func (a Attr) Link(types ...string) Link {
 			w.found = append(w.found, []*Resource{set.find(item, types)})
 		}
 	}
-	if a.Unknown() || slices.ContainsFunc(items, Attr.Unknown) {
+	if a.Unknown() || a.value.isList() && slices.ContainsFunc(items, func(item Attr) bool { return item.value.raw == "null" }) {
 		known := len(w.found)
 		if a.of.group != nil {
 			w.expression(scope{a.of.group, a.of.key}, a.written, nil)
@@ -199,7 +199,7 @@ func (w *walk) key(at scope, ref []step) (step, bool) {
 	}
 	each := at.declaration.forEach
 	value := w.constant(at.module, each)
-	if len(ref) == 2 && (value.isList() || each.isObject() && each.isBlank()) { // a set, or toset of a literal list
+	if len(ref) == 2 && (value.isList() || each.isBlank()) { // a set, or toset of a literal list, which a plan leaves out
 		return own, true
 	}
 	value = value.get(at.key)

@@ -234,6 +234,7 @@ func (a Attr) Configured() bool {
 
 // Unknown reports whether the value is not known until apply.
 func (a Attr) Unknown() bool {
+	// Terraform leaves out only what is unknown, so that tells even in a plan that is stripped of its changes.
 	return a.unknown.isTrue() || !a.value.exists() && !a.partOf && a.written.get("references").exists()
 }
 
@@ -244,11 +245,6 @@ func (a Attr) Secret() bool { return a.sensitive[0].isTrue() || a.sensitive[1].i
 // One that is unknown only because it is left to the provider is not untold: its default holds.
 func (a Attr) Untold() bool {
 	return a.Secret() && a.Given() || a.Unknown() && (a.Configured() || a.unseen)
-}
-
-// InPlan reports whether the attribute is from a plan whose configuration shows its resource.
-func (a Attr) InPlan() bool {
-	return a.of != nil && a.of.group != nil && a.of.group.declaration.expressions.exists()
 }
 
 // Unguarded returns the text even if it is sensitive. It is for comparing and parsing, never for showing.
