@@ -16,7 +16,7 @@ import (
 func InstallLoopback(dirs Dirs) (changes []string, err error) {
 	path := filepath.Join(dirs.CNIBin, "loopback")
 	if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
-		return nil, nil //nolint:nilerr // Up says what is wrong with the directory
+		return nil, nil // Up says what is wrong with the directory
 	}
 	f, err := pluginFile(dirs.CNIBin)
 	if err != nil {

@@ -160,10 +160,10 @@ func (s *site) testNodes(t *testing.T) {
 func awaitSeen(t *testing.T, from *sandbox.Host, to string) (seen netip.Addr) {
 	t.Helper()
 	await(t, from.Name()+" to reach "+to, func() (err error) {
-		if from.Blocked("tcp", at(to, podPort)) { // it gives up sooner
+		if from.Blocked("tcp", at(to)) { // it gives up sooner
 			return errors.New("no answer")
 		}
-		seen, err = from.Probe("tcp", at(to, podPort))
+		seen, err = from.Probe("tcp", at(to))
 		return err
 	})
 	return seen
@@ -255,7 +255,7 @@ func (s *site) testReload(t *testing.T) {
 	before := s.n1.agent()
 	s.install(t, strings.Replace(clusterSpec, "pods:\n", "pods:\n  masquerade: {ipv6: false}\n", 1), "--force")
 	s.awaitLabels(t, s.n1.name, map[string]string{"ready": "true", "masquerade-ipv4": "true", "masquerade-ipv6": "false"})
-	if !s.a.Blocked("tcp", at(outsideAddresses[1], podPort)) {
+	if !s.a.Blocked("tcp", at(outsideAddresses[1])) {
 		t.Error("IPv6 still gets an answer from where no route leads back to pods")
 	}
 	if s.n1.agent() != before {

@@ -60,7 +60,7 @@ type controlPlane struct {
 // and a kube-dns Service at the addresses, if any are given.
 func startAPI(t *testing.T, services string, dns ...string) *controlPlane {
 	t.Helper()
-	dir, err := os.MkdirTemp("/run", "cluster")
+	dir, err := os.MkdirTemp("/run", "cluster") //nolint:usetesting // in memory, as etcd waits for each write
 	must(t, err)
 	address := hub4
 	if first, _, _ := strings.Cut(services, ","); netip.MustParsePrefix(first).Addr().Is6() {
@@ -235,7 +235,7 @@ func (c *controlPlane) remove(t *testing.T, path string) {
 }
 
 // kubectl runs as the admin, and must succeed.
-func (c *controlPlane) kubectl(t *testing.T, stdin string, args ...string) string {
+func (c *controlPlane) kubectl(t *testing.T, stdin string, args ...string) {
 	t.Helper()
 	result := c.hub.Exec(sandbox.Command{
 		Args: append([]string{"kubectl", "--kubeconfig", c.kubeconfig(t, admin)}, args...), Env: []string{"HOME=" + c.dir}, Stdin: stdin,
@@ -243,5 +243,4 @@ func (c *controlPlane) kubectl(t *testing.T, stdin string, args ...string) strin
 	if result.Code != 0 {
 		t.Fatalf("kubectl %s: %s%s", strings.Join(args, " "), result.Stdout, result.Stderr)
 	}
-	return result.Stdout
 }

@@ -100,6 +100,7 @@ func lastLines(text string, n int) string {
 	return b.String()
 }
 
-func at(address string, port uint16) netip.AddrPort {
-	return netip.AddrPortFrom(netip.MustParseAddr(address), port)
+// at is where an echo server with that address listens.
+func at(address string) netip.AddrPort {
+	return netip.AddrPortFrom(netip.MustParseAddr(address), podPort)
 }

@@ -67,12 +67,12 @@ func (s *site) talk(t *testing.T) (stop func()) {
 	var talkers sync.WaitGroup
 	for family := range 2 {
 		for _, to := range []string{s.b.addresses[family].String(), clusterIPs[family], outsideAddresses[family]} {
-			stream, err := s.a.Dial("tcp", at(to, podPort))
+			stream, err := s.a.Dial("tcp", at(to))
 			must(t, err)
 			// Nothing resends a datagram, so even one lost packet shows.
 			datagrams := stream
 			if to != clusterIPs[family] {
-				datagrams, err = s.a.Dial("udp", at(to, podPort))
+				datagrams, err = s.a.Dial("udp", at(to))
 				must(t, err)
 			}
 			talkers.Go(func() {
@@ -81,7 +81,7 @@ func (s *site) talk(t *testing.T) (stop func()) {
 					_, errDatagram := datagrams.Seen()
 					var errNew error
 					if round%20 == 0 {
-						_, errNew = s.a.Probe("tcp", at(to, podPort))
+						_, errNew = s.a.Probe("tcp", at(to))
 					}
 					if err := errors.Join(errStream, errDatagram, errNew); err != nil {
 						t.Errorf("to %s, in round %d: %v", to, round, err)
