@@ -52,6 +52,9 @@ var templateGap = regexp.MustCompile(`\{\{.*\}\}|\{%.*%\}|[$%]\{.*\}|<%.*%>`)
 // blameTemplate names the likely cause of a problem that stands on a line with a template's gap.
 func blameTemplate(p cluster.Problem, text []byte) cluster.Problem {
 	const longestLine = 500 // a longer one is a program's output, in which anything may stand
+	if (strings.Contains(p.Message, "cut off") || strings.Contains(p.Message, "unrendered template")) && !strings.Contains(p.Remedy, formats()) {
+		p.Remedy = strings.TrimLeft(p.Remedy+"\n\t"+formats(), "\n\t") // its reader has named the cause
+	}
 	number := 0
 	for line := range bytes.Lines(text) {
 		if number++; number < p.Pos.Line {

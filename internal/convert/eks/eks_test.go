@@ -158,6 +158,7 @@ func TestProblems(t *testing.T) {
 		told + "--service-ipv4-cidr x":                              `f:2:98: --service-ipv4-cidr: "x" is not a CIDR`,
 		call + "--b64-cluster-ca ${ca}":                             "f:2:42: nothing sets ${ca}: the file looks like an unrendered template",
 		call + "--b64-cluster-ca {{ .CA }}":                         "f:2:42: the call of bootstrap.sh holds the gap of an unrendered template",
+		"%{ if ipv6 ~}\n" + call:                                    "f:1:1: this line is the directive of an unrendered template",
 		call + "'cut":                                               "f:2:25: invalid shell",
 		whole[:len(whole)-20]:                                       "f:10:1: the MIME parts end without their closing boundary: the file is cut off",
 		parts("B", nodeadm, "a: [\n"):                               "f:8:1: invalid YAML",

@@ -34,6 +34,9 @@ func (p *process) call(c *syntax.CallExpr, stdin *Text) *Text {
 		p.script, p.args = script, args
 		return nil
 	}
+	if slices.ContainsFunc([]string{"%{", "{%", "{{"}, func(mark string) bool { return strings.HasPrefix(s.program.Text, mark) }) {
+		p.Problems.Addf(s.program.Pos, "render it first", "this line is the directive of an unrendered template")
+	}
 	args := Texts(s.args)
 	switch path.Base(s.program.Text) {
 	case "cat":
