@@ -186,8 +186,6 @@ func (a *agent) routing() {
 	case native:
 		pods.Tunnel = cluster.Value[cluster.Tunnel]{}
 		if !a.on(directKey) {
-			// Without routes of its own, Cilium relies on the fabric, and the file does not say that it has none.
-			a.Fallback.Network.RoutesPods = cluster.Both(field.Unknown[bool](pods.Routing.IPv4.Pos))
 			a.assume("Cilium has neither a tunnel (%s) nor %s; something else is taken to give nodes their routes to each other's pods.", pods.Routing.IPv4.Pos, directKey)
 		}
 	}
