@@ -45,7 +45,7 @@ func (f *finder) findNodeIP(links []Link, m machine) {
 		}
 		return
 	}
-	link, source, err := f.place.link(f.withoutForeign(links), m)
+	link, source, err := f.place.link(f.withoutForeign(links, m), m)
 	var addrs []netip.Addr
 	if err == nil {
 		addrs, err = f.addressesOn(link, m)
@@ -59,8 +59,13 @@ func (f *finder) findNodeIP(links []Link, m machine) {
 }
 
 // withoutForeign drops the addresses of pods, Services and local bridges, and the links that have no others.
-func (f *finder) withoutForeign(links []Link) []Link {
+func (f *finder) withoutForeign(links []Link, m machine) []Link {
 	foreign := slices.Concat(f.place.pods, f.place.others, f.ServiceCIDRs.Value, prefixes.Singles(append([]netip.Addr{f.apiService}, f.said.ClusterDNS.Value...)))
+	// A pod range may be drawn around the nodes' own subnet.
+	around := keep(f.place.Subnets, func(subnet netip.Prefix) bool {
+		return slices.ContainsFunc(f.place.pods, func(p netip.Prefix) bool { return p != subnet && prefixes.Covers(p, subnet) })
+	})
+	foreign = prefixes.Subtract(foreign, append(around, prefixes.Singles(m.addresses)...))
 	links = slices.Clone(links)
 	for i := range links {
 		links[i].Addresses = keep(links[i].Addresses, func(p netip.Prefix) bool { return !prefixes.Contain(foreign, p.Addr()) })

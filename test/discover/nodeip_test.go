@@ -72,6 +72,8 @@ func TestOnlyTheNodesOwnAddressesCount(t *testing.T) {
 	add("2001:db8:dead::10/64", 0, 0)
 	m.want(m.run(discover(m.spec(dualPods)), 0), "nodeIP [10.0.1.10 fd00:1::10]")
 
+	m.want(m.run(discover(m.spec("pods: {dataplane: calico, cidrs: [10.0.0.0/8]}\n"+subnet), "--cluster-dns=10.96.0.10"), 0), "nodeIP [10.0.1.10]")
+
 	add("2001:db8:1::10/64", 0, 3600)
 	m.run(discover(m.spec(dualPods)), 1, "ambiguous", "fd00:1::10/64", "2001:db8:1::10/64")
 	m.want(m.run(discover(m.spec(dualPods+subnet)), 0), "nodeIP [10.0.1.10 fd00:1::10]")

@@ -128,7 +128,15 @@ func testEKSToken(t *testing.T, c *controlPlane, h *sandbox.Host) {
 
 // testHandOver takes a new node whose second NIC holds the default route. The agent plays its other dataplane.
 func (c *cluster) testHandOver(t *testing.T) {
-	n := c.addNode(t)
+	var n *node
+	// This runs once the node has stopped. A later rollout would wait for it.
+	t.Cleanup(func() {
+		if n != nil {
+			c.remove(t, "/api/v1/nodes/"+n.name)
+			c.remove(t, "/api/v1/namespaces/kube-system/pods?gracePeriodSeconds=0&fieldSelector=spec.nodeName="+n.name)
+		}
+	})
+	n = c.addNode(t)
 	storage := sandbox.NewHost(t, "storage")
 	sandbox.Wire(n.Host, "eth1", storage, "eth0")
 	n.Address("eth1", "192.168.7.10/24", "fd00:7::10/64")
