@@ -49,7 +49,7 @@ func TestBootstrapFillsInTheScriptsFlags(t *testing.T) {
 	m.run(bootstrap(m, slices.Concat(access, []string{"shop"}, others)...), 0)
 	m.wantCall(slices.Concat([]string{"shop"}, access, others, []string{"--ip-family", "ipv6", "--dns-cluster-ip", "fd96::7:53"})...)
 	env := m.env
-	m.env = append(env, "APISERVER_ENDPOINT="+a.url, "B64_CLUSTER_CA="+a.b64(), "IP_FAMILY=ipv4")
+	m.env = append(m.env, "APISERVER_ENDPOINT="+a.url, "B64_CLUSTER_CA="+a.b64(), "IP_FAMILY=ipv4")
 	m.run(bootstrap(m, "shop", "--ip-family=IPv6"), 0)
 	m.wantCall("shop", "--ip-family", "IPv6", "--dns-cluster-ip", "fd96::7:53")
 	if m.env = env; len(m.aws.Described()) > 0 {
