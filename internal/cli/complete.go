@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"os"
 	"slices"
 	"strings"
 	"unicode"
@@ -43,11 +44,14 @@ func offerChoices(cmd *cobra.Command) {
 	}
 }
 
-// typedCluster is the cluster of the files on the command line so far, or an empty one. It never waits for standard input.
+// typedCluster is the cluster of the files on the command line so far, or an empty one. It never waits for a pipe.
 func typedCluster(args []string) *cluster.Cluster {
 	var files []input.File
 	for _, path := range args {
-		if read, err := input.Read([]string{path}, strings.NewReader("")); err == nil && path != "-" {
+		if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || path == "-" {
+			continue
+		}
+		if read, err := input.Read([]string{path}, nil); err == nil {
 			files = append(files, read...)
 		}
 	}

@@ -79,6 +79,8 @@ func TestChanges(t *testing.T) {
 			"rollout-breaks-flow error new", "pod@w -> pod@w (ipv4): " + mixed, "pods.tunnel nothing"},
 		{"a tunnel, by a new pool", "pods: {cidrs: [10.244.0.0/16]}", "nodes: [{name: blue}]", "nodes: [{name: green, pods: {tunnel: geneve}}]",
 			"rollout-breaks-flow error new; replace-nodes note new", "pod -> pod (ipv4): " + mixed, "pool nodes"},
+		{"a tunnel, by a pool that takes over", "pods: {cidrs: [10.244.0.0/16]}", "nodes: [{name: blue, count: 3}]", "nodes: [{name: blue, count: 0}, {name: green, pods: {tunnel: geneve}}]",
+			"rollout-breaks-flow error new; replace-nodes note new", "pod -> pod (ipv4): " + mixed, "pool nodes"},
 		{"like tunnels of unlike dataplanes", metal, "pods: {dataplane: flannel, link: routed}", "pods: {dataplane: cilium}",
 			"rollout-breaks-flow error new; replace-nodes note new", "pod -> pod (ipv4): " + mixed, "pods.dataplane nodes"},
 		{"no more tunnel", metal, "pods: {mtu: 1400}", "network: {routesPods: true}\npods: {routing: direct, mtu: 1400}",

@@ -158,7 +158,11 @@ func (r *rollout) blame(t reach.Trip, id check.ID) cluster.Pos {
 	case next != nil:
 		suspects = []string{"pods.dataplane", "pods.addresses", "pods.routing", "pods.tunnel", "pods.cidrs", "pods.families", "nodeIP"}
 	}
-	changes := comparePools(side{r.old, was, r.oldMTUs}, side{r.next, is, r.newMTUs})
+	changes, done := r.compared[[2]*cluster.Pool{was, is}]
+	if !done {
+		changes = comparePools(side{r.old, was, r.oldMTUs}, side{r.next, is, r.newMTUs})
+		r.compared[[2]*cluster.Pool{was, is}] = changes
+	}
 	for _, name := range suspects {
 		if i := slices.IndexFunc(changes, func(s Setting) bool { return s.Name == name }); i >= 0 {
 			return changes[i].Position

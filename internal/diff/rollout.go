@@ -20,8 +20,10 @@ type rollout struct {
 	oldPools map[string]*cluster.Pool
 	// oldSubnets leads from a subnet's name here to its name in the old version.
 	oldSubnets map[string]string
-	// mtus has the pods' MTU for each class of the old and of the new version.
+	// oldMTUs and newMTUs have the pods' MTU for each class of their version.
 	oldMTUs, newMTUs map[class]int
+	// compared keeps how an old pool differs from a new one, which each broken connection asks.
+	compared map[[2]*cluster.Pool][]Setting
 }
 
 // newRollout returns nil if no running node changes, and an error if the versions cannot stand side by side.
@@ -37,7 +39,7 @@ func newRollout(old, next *reach.World, settings []Setting) (*rollout, error) {
 	}
 	r := &rollout{
 		old: old, next: next, oldPools: map[string]*cluster.Pool{}, oldSubnets: map[string]string{},
-		oldMTUs: mtus(old), newMTUs: mtus(next),
+		oldMTUs: mtus(old), newMTUs: mtus(next), compared: map[[2]*cluster.Pool][]Setting{},
 	}
 	d := next.Cluster.Description
 	d.Nodes = slices.Clone(d.Nodes)

@@ -43,7 +43,7 @@ const wholePool = "pool"
 func (s Setting) sentence() string {
 	switch {
 	case s.Name == wholePool:
-		return "the new version lacks the pool"
+		return "the pool is removed or emptied"
 	case s.Before == "":
 		return s.Name + " changes"
 	default:
@@ -68,7 +68,9 @@ func changedSettings(old, next *reach.World) []Setting {
 			Name: wholePool, Before: "present", After: "absent", Replace: Nodes,
 			Reason: "their pods move to the other pools", Position: next.Cluster.Nodes[0].Pos,
 		}}
-		if is, err := next.Cluster.Pool(was.Name.V); err == nil {
+		if is, err := next.Cluster.Pool(was.Name.V); err == nil && is.Count.V == 0 && was.Count.V > 0 {
+			changes[0].Position = is.Count.Pos
+		} else if err == nil {
 			changes = comparePools(side{old, was, oldMTUs}, side{next, is, newMTUs})
 		}
 		for _, s := range changes {
@@ -188,7 +190,7 @@ func (l *changeList) addresses() {
 	case kept:
 		replace, reason = Pods, "a node takes new ranges only once it is drained"
 	}
-	l.compare("pods.cidrs", replace, reason, func(s side) reading { return set(s.Pods.CIDRs) })
+	l.compare("pods.cidrs", replace, reason, func(s side) reading { return set(s.Pods.CIDRs).onlyIf(s.Pods.Addresses.V != cluster.AWSENI) })
 	for _, f := range cluster.Families() {
 		l.compare("pods.blockSize."+string(f), Nodes, "a node keeps its block for life", func(s side) reading {
 			return value(*s.Pods.BlockSize.Of(f)).onlyIf(s.Pods.Addresses.V.HasBlocks() && s.Pods.Has(f))

@@ -29,11 +29,11 @@ func (r *Report) GitHub(w io.Writer, dir string) {
 		if f.Severity == check.Note {
 			command = "notice"
 		}
-		text := line(f.Message) + "\n" + line(advice(f))
+		lines := []string{line(f.Message), line(advice(f))}
 		for i, fix := range f.Fixes {
-			text += fmt.Sprintf("\nfix %d: %s", i+1, line(fix.Summary))
+			lines = append(lines, fmt.Sprintf("fix %d: %s", i+1, line(fix.Summary)))
 		}
-		fmt.Fprintf(w, "::%s %stitle=%s::%s\n", command, properties, f.ID, escapeData(text))
+		fmt.Fprintf(w, "::%s %stitle=%s::%s\n", command, properties, f.ID, escapeData(strings.Join(lines, "\n")))
 	}
 	if r.command == diffCommand && len(r.rows) > 0 {
 		var lines []string

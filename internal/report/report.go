@@ -86,7 +86,7 @@ func OfLab(w *reach.World, prediction *check.Result, result *lab.Result) *Report
 		}
 		if len(o.Disagreements) > 0 {
 			note = fmt.Sprintf("%d of %s disagreed, such as %s", len(o.Disagreements), count(o.Observed.Connections, "connection"), o.Disagreements[0])
-			f := check.NewFinding(check.LabDisagrees, check.Error, cell.Trip.Pos, o.Flow.String()+": "+note)
+			f := check.NewFinding(check.LabDisagrees, check.Error, cell.Trip.Pos, o.String()+": "+note)
 			f.Flows = []fleet.Flow{o.Flow}
 			r.findings = append(r.findings, f)
 		}

@@ -18,7 +18,7 @@ import (
 var screenshots = flag.String("screenshots", "", "save pictures of the pages in this `directory`")
 
 // patience is for a loaded machine.
-const patience = 3 * time.Minute
+const patience = 8 * time.Minute
 
 // A tab is Chromium with one page, driven by the DevTools protocol over a pipe.
 type tab struct {

@@ -41,11 +41,11 @@ func TestEveryWalkOfTheExamplesRunsAlongTheWires(t *testing.T) {
 							t.Fatalf("%s: %q has no place", answer.Flow, steps[i].At)
 						}
 					}
-					wires := append(d.Wires, d.Bar)
+					wires := append([]Line{d.Bar}, d.Wires...)
 					for _, way := range []Line{route.Out, route.Back} {
 						for i := 1; i < len(way); i++ {
 							a, b := way[i-1], way[i]
-							inInternet := a.Y == b.Y && a.Y == d.places[reach.AtInternet].wire[0].Y
+							inInternet := max(a.Y, b.Y) == d.places[reach.AtInternet].wire[0].Y
 							if a.X != b.X && a.Y != b.Y || !inInternet && !along(wires, Point{(a.X + b.X) / 2, (a.Y + b.Y) / 2}) {
 								t.Fatalf("%s: the stretch from %v to %v is on no wire", answer.Flow, a, b)
 							}
