@@ -108,10 +108,7 @@ func (s *standIn) addBridge(repair bool) (*types100.Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	if c.Call, err = s.call(repair); err != nil {
-		return nil, err
-	}
-	defer c.Netns.Close()
+	c.Call = s.call(repair)
 	result := &types100.Result{CNIVersion: types100.ImplementedSpecVersion}
 	c.Route = func(addresses []datapath.Address) []datapath.PodRoute { return c.route(result, addresses) }
 	undo := func(err error) error { return err }

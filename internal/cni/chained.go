@@ -37,9 +37,10 @@ func (s *standIn) addPortmap(repair bool) (*types100.Result, error) {
 	}
 	ports := d.ports(d.object("runtimeConfig.", top["runtimeConfig"], []string{"portMappings"}, nil))
 	result := d.chained(top)
-	return result, s.amend(&d, repair, func(call host.Call) error {
-		return host.MapPorts(s.dirs, call, prefixesOf(podIPs(result, s.IfName)), ports, replies)
-	})
+	if err := d.err(); err != nil {
+		return nil, err
+	}
+	return result, host.MapPorts(s.dirs, s.call(repair), prefixesOf(podIPs(result, s.IfName)), ports, replies)
 }
 
 func (s *standIn) delPortmap() error {
@@ -79,24 +80,12 @@ func (s *standIn) addFirewall(repair bool) (*types100.Result, error) {
 	if firewall.Ingress != plan.IngressOpen && (!isName(bridge, longestLink) || len(result.Interfaces) < 3) {
 		d.add(types.ErrInvalidNetworkConfig, fmt.Sprintf("ingressPolicy %q needs a bridge", firewall.Ingress), "chain this plugin after bridge")
 	}
-	return result, s.amend(&d, repair, func(call host.Call) error {
-		return told(host.OpenFirewall(s.dirs, call, prefixesOf(podIPs(result, s.IfName)), firewall, bridge))
-	})
+	if err := d.err(); err != nil {
+		return nil, err
+	}
+	return result, told(host.OpenFirewall(s.dirs, s.call(repair), prefixesOf(podIPs(result, s.IfName)), firewall, bridge))
 }
 
 func (s *standIn) delFirewall() error {
 	return told(host.CloseFirewall(s.dirs, attachment(s.CmdArgs), addrsOf(podIPs(s.previous(), s.IfName))))
-}
-
-// amend makes the call, unless the configuration has problems.
-func (s *standIn) amend(d *decoder, repair bool, change func(host.Call) error) error {
-	if err := d.err(); err != nil {
-		return err
-	}
-	call, err := s.call(repair)
-	if err != nil {
-		return err
-	}
-	defer call.Netns.Close()
-	return change(call)
 }

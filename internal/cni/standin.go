@@ -16,6 +16,7 @@ import (
 	types100 "github.com/containernetworking/cni/pkg/types/100"
 
 	"github.com/plumbline-cni/plumbline/internal/host"
+	"github.com/plumbline-cni/plumbline/internal/kernel/rtnl"
 )
 
 // A standIn is one call to a reference plugin, which we answer.
@@ -94,10 +95,9 @@ func (s *standIn) hasInterface() bool {
 	return link != nil
 }
 
-// call opens the namespace, which the caller must close.
-func (s *standIn) call(repair bool) (host.Call, error) {
-	ns, err := openNetns(s.CmdArgs)
-	return host.Call{Attachment: attachment(s.CmdArgs), Name: workloadName(s.Args), Netns: ns, Repair: repair}, err
+func (s *standIn) call(repair bool) host.Call {
+	netns := func() (*rtnl.Namespace, error) { return openNetns(s.CmdArgs) }
+	return host.Call{Attachment: attachment(s.CmdArgs), Name: workloadName(s.Args), Netns: netns, Repair: repair}
 }
 
 func (s *standIn) collect() error { return collect(s.CmdArgs, s.dirs) }

@@ -21,8 +21,9 @@ import (
 type Call struct {
 	ipam.Attachment
 	// Name is the workload's, for messages.
-	Name  string
-	Netns *rtnl.Namespace
+	Name string
+	// Netns opens the pod's namespace, if it is needed.
+	Netns func() (*rtnl.Namespace, error)
 	// Repair takes over an attachment that the reference plugins made.
 	Repair bool
 }
@@ -31,22 +32,44 @@ type Call struct {
 type amender struct {
 	attacher
 	dropIn plan.DropIn
+	// vouched means that our bridge has just looked at the namespace and the rules, earlier in the list.
+	vouched bool
 }
 
-func begin(dirs Dirs, call Call) (*amender, error) {
+func (a *amender) close() {
+	if a.req.Netns != nil {
+		a.req.Netns.Close()
+	}
+	a.node.close()
+}
+
+// isPlugged reports whether our bridge gave the lease its interface.
+func isPlugged(lease *ipam.Lease) bool {
+	return lease != nil && lease.DropIn != nil && lease.DropIn.Port != ""
+}
+
+func begin(dirs Dirs, call Call, chained bool) (*amender, error) {
 	n, err := open(dirs)
 	if err != nil {
 		return nil, err
 	}
-	req := Request{Attachment: call.Attachment, Name: call.Name, Netns: call.Netns, Repair: call.Repair}
+	req := Request{Attachment: call.Attachment, Name: call.Name, Repair: call.Repair}
 	a := &amender{attacher: attacher{node: n, req: req, before: n.checkpoint()}}
-	if a.old, err = n.leases.Get(call.Key()); err != nil {
+	a.old, err = n.leases.Get(call.Key())
+	if a.vouched = chained && !call.Repair && isPlugged(a.old); err == nil && !a.vouched {
+		a.req.Netns, err = call.Netns()
+	}
+	if err != nil {
 		n.close()
 		return nil, err
 	}
 	network := plan.DropInName(call.Config)
 	if p := n.planOf(network); p != nil {
 		a.dropIn = *p.Network.DropIn
+	}
+	if a.vouched {
+		a.lease = new(*a.old)
+		return a, nil
 	}
 	a.lease = a.newLease()
 	a.lease.Pod = datapath.Pod{Veth: call.Key(), Network: network, Link: cluster.Bridge, DropIn: &datapath.DropInPod{}}
@@ -122,7 +145,11 @@ func (a *amender) commit(restore bool, wire func() error) error {
 }
 
 func (a *amender) carryOut(restore bool, wire func() error) error {
-	inStep, err := a.inStep()
+	inStep := a.vouched && slices.Equal(a.plans(), a.before.plans)
+	var err error
+	if !inStep {
+		inStep, err = a.inStep()
+	}
 	if err == nil && (!inStep || restore) {
 		err = a.restore()
 	}
@@ -180,7 +207,7 @@ func MapPorts(dirs Dirs, call Call, addresses []netip.Prefix, ports []datapath.P
 	if len(ports) == 0 && !HasLease(dirs, call.Attachment) {
 		return nil
 	}
-	a, err := begin(dirs, call)
+	a, err := begin(dirs, call, true)
 	if err != nil {
 		return err
 	}
@@ -222,7 +249,10 @@ func MapPorts(dirs Dirs, call Call, addresses []netip.Prefix, ports []datapath.P
 
 // OpenFirewall lets the pod's traffic through the host's firewall. It reports what is out of its reach.
 func OpenFirewall(dirs Dirs, call Call, addresses []netip.Prefix, firewall plan.Firewall, bridge string) (reports []string, err error) {
-	a, err := begin(dirs, call)
+	if p := alreadyOpen(dirs, call, firewall); p != nil {
+		return datapath.Unreachable(p), nil
+	}
+	a, err := begin(dirs, call, true)
 	if err != nil {
 		return nil, err
 	}
@@ -239,6 +269,22 @@ func OpenFirewall(dirs Dirs, call Call, addresses []netip.Prefix, firewall plan.
 	}
 	a.unlock()
 	return datapath.Unreachable(plan.ForDropIn(call.Config, a.dropIn)), nil
+}
+
+// alreadyOpen returns the network's plan if our bridge has just applied it with this firewall, as
+// for all pods but the first. Both files are replaced at one stroke, so it needs no lock.
+func alreadyOpen(dirs Dirs, call Call, firewall plan.Firewall) *plan.Node {
+	var n node
+	n.findLeases(dirs)
+	// What cannot be read here is reported on the longer way.
+	lease, _ := n.leases.Get(call.Key())
+	if call.Repair || !isPlugged(lease) || n.record.read(n.leases.Dir, lease.Boot) != nil || n.record.Applied == "" {
+		return nil
+	}
+	if p := n.planOf(lease.Network); p != nil && p.Network.DropIn.Firewall != nil && *p.Network.DropIn.Firewall == firewall {
+		return p
+	}
+	return nil
 }
 
 // HasFirewalld reports whether firewalld keeps rules on this node.

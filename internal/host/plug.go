@@ -34,7 +34,7 @@ func ownerOf(a ipam.Attachment) hostlocal.Owner {
 
 // Plug gives the pod its interface and addresses. Asked again, it converges on the same ones.
 func Plug(dirs Dirs, req PlugRequest) (wiring *datapath.Wiring, err error) {
-	a, err := begin(dirs, req.Call)
+	a, err := begin(dirs, req.Call, false)
 	if err != nil {
 		return nil, err
 	}
@@ -68,7 +68,7 @@ func Plug(dirs Dirs, req PlugRequest) (wiring *datapath.Wiring, err error) {
 				return err
 			}
 		}
-		wiring, err = a.kernel.Plug(&req.Plug, port, req.Netns, req.Interface)
+		wiring, err = a.kernel.Plug(&req.Plug, port, a.req.Netns, req.Interface)
 		return err
 	})
 	if err != nil {
@@ -81,13 +81,13 @@ func Plug(dirs Dirs, req PlugRequest) (wiring *datapath.Wiring, err error) {
 // preparePlug settles all but the addresses.
 func (a *amender) preparePlug(req *PlugRequest) error {
 	if a.lease.DropIn == nil {
-		return fmt.Errorf("%s in %s: %w", req.Interface, req.Netns.Path, datapath.ErrInterfaceTaken)
+		return fmt.Errorf("%s in %s: %w", req.Interface, a.req.Netns.Path, datapath.ErrInterfaceTaken)
 	}
 	port := datapath.PortName(req.Key())
-	if theirs := a.kernel.ReferencePort(req.Bridge, req.Netns, req.Interface); theirs != "" && (req.Repair || theirs == a.lease.DropIn.Port) {
+	if theirs := a.kernel.ReferencePort(req.Bridge, a.req.Netns, req.Interface); theirs != "" && (req.Repair || theirs == a.lease.DropIn.Port) {
 		port = theirs
 	}
-	if err := a.kernel.CanWire(port, req.Netns, req.Interface); err != nil {
+	if err := a.kernel.CanWire(port, a.req.Netns, req.Interface); err != nil {
 		return err
 	}
 	if was := a.dropIn.Bridge; was != "" && was != req.Bridge {
