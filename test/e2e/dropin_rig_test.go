@@ -25,6 +25,18 @@ func (r *rig) install(flags ...string) string {
 	return r.bin
 }
 
+// up gives the drop-in's node a plan of its own too, with these settings of pods.
+func (r *rig) up(settings string) {
+	r.t.Helper()
+	result := r.node.Exec(sandbox.Command{Stdin: "{apiVersion: plumbline/v1, orchestrator: nomad, pods: {" + settings + "}}", Args: []string{
+		sandbox.Plumbline(r.t), "node", "up", "-", "--state-dir", r.dir + "/state", "--run-dir", r.dir + "/run",
+		"--cni-conf-dir", r.dir + "/conf", "--cni-bin-dir", r.bin,
+	}})
+	if result.Code != 0 {
+		r.t.Fatalf("node up: %+v", result)
+	}
+}
+
 // dropIn runs the list with our directory first in the path.
 func (r *rig) dropIn(list string) *sandbox.Runtime {
 	r.t.Helper()

@@ -93,10 +93,7 @@ func TestAJobChoosesItsOwnHairpinOnTheDropIn(t *testing.T) {
 	_, err := nomad.Add(r.pod().asking("true").conf)
 	r.wantError(err, types.ErrInvalidNetworkConfig, "pods.jobHairpin")
 
-	r.node.Exec(sandbox.Command{Stdin: "{apiVersion: plumbline/v1, orchestrator: nomad, pods: {jobHairpin: true}}", Args: []string{
-		sandbox.Plumbline(t), "node", "up", "-", "--state-dir", r.dir + "/state", "--run-dir", r.dir + "/run",
-		"--cni-conf-dir", t.TempDir(), "--cni-bin-dir", r.bin,
-	}})
+	r.up("jobHairpin: true")
 	for want, pod := range map[bool]*rigPod{true: r.pod(80).asking("true"), false: r.pod(81)} {
 		port := r.node.Link(r.add(nomad, pod).result.Interfaces[1].Name)
 		r.node.Must(func() error {

@@ -110,12 +110,19 @@ func TestDropInWorksBesideDocker(t *testing.T) {
 	nomad := r.dropIn(r.nomadList("", "", ""))
 	pod, neighbor := r.add(nomad, r.pod(80)), r.add(nomad, r.pod())
 	r.passes(pod, neighbor)
-	t.Log(r.forwardRules())
 
 	r.node.Run("iptables", "-A", "NOMAD-ADMIN", "-d", "192.0.2.1", "-j", "DROP")
 	r.cutOff(pod.Host, rigOutside[:1], rigPort)
 	r.node.Run("sh", "-ec", "iptables -F; iptables -X")
 	r.passes(pod, r.add(nomad, r.pod()))
+
+	r.up("openFirewall: false")
+	if rules := r.forwardRules(); strings.Count(rules, "plumbline:") != 2 || strings.Count(rules, "-j NOMAD-ADMIN") != 2 {
+		t.Errorf("with openFirewall off:\n%s", rules)
+	}
+	r.node.Run("nft", "table inet firewalld { chain filter_FORWARD { type filter hook forward priority 10; }; }")
+	_, err := r.dropIn(r.nomadList("", `, "backend": ""`, "")).Add(r.pod().conf)
+	r.wantError(err, 2, "firewalld")
 
 	r.down("--force")
 	if rules := r.forwardRules(); strings.Contains(rules, "plumbline") {
