@@ -234,7 +234,7 @@ func (l *loop) fullPass(ctx context.Context, asked bool) time.Duration {
 	l.tellChanges(changes, drift)
 	l.status.passed("full", time.Since(start))
 	spent := cpuTime() - before
-	debug.FreeOSMemory() // a pass reads the plugin twice over, and the agent then idles
+	debug.FreeOSMemory() // the agent now idles, and would keep the pass's garbage for minutes
 	return cmp.Or(l.Resync, max(DefaultResync, resyncShare*spent))
 }
 

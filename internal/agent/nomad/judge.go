@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/hashicorp/nomad/api"
@@ -103,7 +102,7 @@ type workload struct {
 
 // ownHairpin returns what the job's CNI arguments say of hairpin, if anything.
 func (w *workload) ownHairpin() (text string, given bool) {
-	if w.network.CNI != nil && w.mode == ourMode {
+	if w.network.CNI != nil {
 		text, given = w.network.CNI.Args[hairpinArg]
 	}
 	return text, given
@@ -209,31 +208,54 @@ func (w *workload) lacks(n *api.Node, needs []Need) (lacks, doubts []string) {
 			return []string{"its pod network is not ready"}, nil
 		}
 	}
-	own, asks := w.ownHairpin()
-	if asks && says(jobHairpinKey) != "true" {
-		lacks = append(lacks, fmt.Sprintf("the job sets %s, which needs pods.jobHairpin there", hairpinArg))
-	}
+	source, hairpin, lacks := w.hairpinOn(n)
 	for _, need := range needs {
-		key := need.Capability
-		source, value := metaKey(key), says(key)
-		switch {
-		case key == agent.HairpinKey && w.mode == bridgeMode:
-			source, value = "bridge_network_hairpin_mode", n.Attributes[bridgeHairpinAttribute]
-		case key == agent.HairpinKey && asks:
-			source = hairpinArg
-			if value = own; strings.HasPrefix(own, "${") {
-				value, _ = lookUp(n, own)
-			}
-		case w.mode != ourMode:
-			value = ""
+		key, name, value := need.Capability, metaKey(need.Capability), ""
+		if key == agent.HairpinKey {
+			name, value = source, hairpin
+		} else if w.mode == ourMode {
+			value = says(key)
 		}
-		if has, err := strconv.ParseBool(value); err != nil {
-			doubts = append(doubts, fmt.Sprintf("it doesn't say whether %s has %s", w.mode, key))
-		} else if !has && key == agent.HairpinKey {
-			lacks = append(lacks, source+" is false, so a task that dials its own port times out")
-		} else if !has {
-			lacks = append(lacks, source+" is false")
+		switch {
+		case value == "true":
+		case value != "false":
+			doubts = append(doubts, fmt.Sprintf("it doesn't say whether the job would have %s in mode %s", key, w.mode))
+		case key == agent.HairpinKey:
+			lacks = append(lacks, name+" is false, so a task that dials its own port times out")
+		default:
+			lacks = append(lacks, name+" is false")
 		}
 	}
 	return lacks, doubts
+}
+
+// hairpinOn returns what decides the group's hairpin on the client, its value if that is known, and why the plugin would refuse the group.
+func (w *workload) hairpinOn(n *api.Node) (source, value string, refusals []string) {
+	switch w.mode {
+	case ourMode:
+		source, value = metaKey(agent.HairpinKey), n.Meta[metaKey(agent.HairpinKey)]
+	case bridgeMode:
+		source, value = "bridge_network_hairpin_mode", n.Attributes[bridgeHairpinAttribute]
+	default:
+		return "", "", nil
+	}
+	own, asks := w.ownHairpin()
+	if asks {
+		own, _ = lookUp(n, own)
+	}
+	allowed := n.Meta[metaKey(jobHairpinKey)] == "true"
+	switch {
+	case !asks || own == value: // asking for what the node does anyway needs no permission
+		return source, value, nil
+	case w.mode == bridgeMode && allowed:
+		return source, "", nil // the drop-in heeds the job and the reference plugins don't, and Nomad can't tell them apart
+	case w.mode == bridgeMode:
+		return source, value, nil
+	case own != "true" && own != "false":
+		return source, value, []string{fmt.Sprintf("%s would be %q there, and must be true or false", hairpinArg, own)}
+	case !allowed:
+		return source, value, []string{fmt.Sprintf("the job sets %s, which needs pods.jobHairpin there", hairpinArg)}
+	default:
+		return hairpinArg, own, nil
+	}
 }
