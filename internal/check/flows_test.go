@@ -111,6 +111,8 @@ func TestFlows(t *testing.T) {
 		"Cilium reaches nodes through its tunnel": {f(awsSubnet, behindNAT), onePool, "dataplane: cilium, " + overlay, "", []string{"pod node ipv4: delivered as pod"}},
 		"pools with unlike tunnels": {f(metalSubnet, behindNAT), "{name: old}, {name: new, pods: {tunnel: geneve}}", "dataplane: cilium, " + overlay, "", []string{
 			"pod@old pod@new ipv4: dropped | tunnel-mismatch", "pod@new pod@new ipv4: delivered as pod", "pod pod ipv4: partial as pod"}},
+		"node-local addresses, behind a further interface": {f(metalSubnet, behindNAT), "{name: w, interfaces: [{name: eth1, cidr: 172.30.0.0/24, defaultRoute: true}]}", "", "orchestrator: nomad", []string{
+			"pod pod ipv4: dropped | node-local-addresses"}},
 		"node-local addresses": {f(metalSubnet, behindNAT), onePool, "", "orchestrator: nomad", []string{
 			"pod pod ipv4: dropped | node-local-addresses", "pod hostport ipv4: delivered as node", "pod self ipv4: delivered as node", "pod dns ipv4: unknown | flow-unknown"}},
 		"a local bridge over a peer": {f(metalSubnet, behindNAT) + f(office, ""), "{name: w, localRanges: 192.168.5.0/24}", overlay, "", []string{

@@ -125,6 +125,12 @@ func (k *walk) route(n *node, mark uint32) *plan.Route {
 			return nil
 		}
 	}
+	// On a routed link such a packet takes the default route, but no way leads to a range that every node has.
+	if far := k.farEnd(); !k.carrying && far.Pod != nil && far.Node != n.Node && far.Pod.Addr(f) == k.packet.dst &&
+		n.plan.Network.Addresses == cluster.NodeLocal && far.Node.Pool.Pods.Addresses.V == cluster.NodeLocal && holds(n.Pool.Pods.CIDRs, k.packet.dst) {
+		k.misdelivered(at, n.Node, "no pod here has that address")
+		return nil
+	}
 	r := n.lookup(k.packet, mark)
 	switch {
 	case r == nil:
