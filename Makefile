@@ -6,7 +6,7 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin:/sbin
 # VERSION, when given, replaces the one in internal/version.
 LDFLAGS := -s -w $(if $(VERSION),-X github.com/plumbline-cni/plumbline/internal/version.version=$(VERSION))
 
-.PHONY: build demo test e2e bench lint clean
+.PHONY: build demo test e2e bench race lint clean
 
 # Static binaries, so that they run on any node image.
 build:
@@ -29,6 +29,10 @@ e2e:
 bench:
 	CGO_ENABLED=0 $(GO) test ./bench -run '^$$' -bench . -benchtime 1x -timeout 30m $(BENCHFLAGS)
 	CGO_ENABLED=0 $(GO) test -p 1 $(addprefix ./,$(wildcard bench/*/)) -run '^$$' -bench . -benchtime 1x -timeout 30m
+
+# Builds every library a second time, and needs a C compiler.
+race:
+	CGO_ENABLED=1 $(GO) test -race $(TESTFLAGS) ./internal/...
 
 lint:
 	$(GO) vet -tags e2e ./...

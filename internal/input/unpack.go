@@ -60,7 +60,7 @@ func blameTemplate(p cluster.Problem, text []byte) cluster.Problem {
 		if number++; number < p.Pos.Line {
 			continue
 		}
-		if number == p.Pos.Line && len(line) <= longestLine && templateGap.Match(line) && !strings.Contains(p.Message, "template") {
+		if number == p.Pos.Line && len(line) <= longestLine && templateGap.Match(line) && !strings.Contains(p.Message, "unrendered template") {
 			p.Message += "; this line looks like an unrendered template"
 			p.Remedy = "render it first\n\t" + formats()
 		}
