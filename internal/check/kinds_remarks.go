@@ -29,5 +29,10 @@ func remarkKinds() []Kind {
 			"A managed node group may add the value. Where nothing does, the node never joins.",
 			"give the value that the message names",
 		},
+		{
+			ID(cluster.PolicyInvalid), never, "A NetworkPolicy is not valid.",
+			"The API server would refuse it, or drop a key. It is taken to close the pods that it selects, and its whole namespace if its selector is what is wrong. The other policies hold as they are.",
+			"mend the value that the message names",
+		},
 	}
 }

@@ -18,7 +18,7 @@ import (
 
 // predict reads the files and plans stand-ins for the cluster that they describe.
 func (a *app) predict(paths []string, podsPerNode int) ([]input.File, *reach.World, error) {
-	files, err := input.Read(paths, a.stdin)
+	files, err := input.ReadAll(paths, a.stdin)
 	if err != nil {
 		return nil, nil, err
 	}

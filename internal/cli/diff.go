@@ -55,16 +55,16 @@ It exits 1 if the change or the rollout breaks a flow, and not for what was brok
 func (a *app) diff(oldPaths, newPaths []string) error {
 	// A path on both sides is read once, as it may be a pipe.
 	paths := slices.Compact(slices.Sorted(slices.Values(slices.Concat(oldPaths, newPaths))))
-	read, err := input.Read(paths, a.stdin)
+	read, err := input.ReadEach(paths, a.stdin)
 	if err != nil {
 		return err
 	}
 	filesOf := func(side []string) []input.File {
-		files := make([]input.File, len(side))
+		files := make([][]input.File, len(side))
 		for i, path := range side {
 			files[i] = read[slices.Index(paths, path)]
 		}
-		return files
+		return input.Join(files...)
 	}
 	var versions [2]diff.Version
 	for i, side := range [][]string{oldPaths, newPaths} {

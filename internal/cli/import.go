@@ -26,7 +26,7 @@ marked unknown, and listed at the top and on standard error.`,
 		Example: "  plumbline import kops.yaml > cluster.yaml\n  tofu show -json plan | plumbline import - cilium-values.yaml",
 		Args:    needsFiles,
 		RunE: func(_ *cobra.Command, paths []string) error {
-			files, err := input.Read(paths, a.stdin)
+			files, err := input.ReadAll(paths, a.stdin)
 			if err != nil {
 				return err
 			}
@@ -34,9 +34,11 @@ marked unknown, and listed at the top and on standard error.`,
 			if err != nil {
 				return err
 			}
-			names := make([]string, len(files))
-			for i, f := range files {
-				names[i] = filepath.Base(f.Name)
+			names := make([]string, len(paths))
+			for i, path := range paths {
+				if names[i] = filepath.Base(path); path == "-" {
+					names[i] = input.StdinName
+				}
 			}
 			draft, err := spec.Write(d, "Imported from "+strings.Join(names, ", ")+".")
 			if err != nil {

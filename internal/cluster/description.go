@@ -21,6 +21,7 @@ type Description struct {
 	Services     Services            `spec:"services"`
 	Expect       []Expectation       `spec:"expect"`
 	Ignore       []Ignore            `spec:"ignore"`
+	Manifests    Manifests
 	// Assumptions are what a reader had to take for granted, as sentences for a report.
 	Assumptions []string
 	Remarks     []Remark

@@ -18,4 +18,5 @@ const (
 	ConfigUndeliverable RemarkKind = "config-undeliverable"
 	ClusterUnchecked    RemarkKind = "cluster-unchecked"
 	NodeWontJoin        RemarkKind = "node-wont-join"
+	PolicyInvalid       RemarkKind = "policy-invalid"
 )

@@ -76,6 +76,8 @@ type Reading struct {
 	claims     []claim
 	manifest   []*document.Node
 	manifestAt int
+	// objects are the Kubernetes objects that no format claimed, and unread the other documents of folders.
+	objects, unread []*document.Node
 }
 
 // lose records problems whose extent is not known.
@@ -96,7 +98,7 @@ func Parse(files []File) Reading {
 		text, problems := unpack(f)
 		r.lose(problems...)
 		texts[f.Name] = text
-		allParsed = problems == nil && r.file(f.Name, text) && allParsed
+		allParsed = problems == nil && r.file(f, text) && allParsed
 	}
 	fallbacks := r.readClaims()
 	// A Cluster that seems to be missing may stand in a file that could not be parsed.
@@ -109,6 +111,7 @@ func Parse(files []File) Reading {
 		}
 	}
 	r.parts, r.manifest = append(fallbacks, r.parts...), nil
+	r.readObjects(files)
 	for i, p := range r.problems {
 		r.problems[i] = blameTemplate(p, texts[p.Pos.File])
 	}
@@ -116,13 +119,15 @@ func Parse(files []File) Reading {
 }
 
 // file takes one file in, and reports whether it held anything.
-func (r *Reading) file(name string, text []byte) bool {
-	if r.offer(convert.Source{File: name, Data: text}) {
+func (r *Reading) file(f File, text []byte) bool {
+	name := f.Name
+	if !f.InFolder && !startsAsObject(text) && r.offer(convert.Source{File: name, Data: text}) {
 		return true
 	}
 	roots, problems := document.Parse(name, text)
 	documents := unwrap(roots)
-	if len(documents) == 0 {
+	// kubectl lists no objects as a List without items.
+	if len(documents) == 0 && (len(problems) > 0 || len(roots) == 0 && !f.InFolder) {
 		if len(problems) == 0 {
 			problems.Addf(cluster.Pos{File: name}, "", "the file is empty")
 		}
@@ -131,13 +136,17 @@ func (r *Reading) file(name string, text []byte) bool {
 		return false
 	}
 	r.lose(problems...)
-	var strangers []*document.Node
 	for _, root := range documents {
-		if !r.document(name, root) {
-			strangers = append(strangers, root)
+		switch {
+		case f.InFolder && (root.TextOf("kind") == "" || spec.Declared(root)):
+			r.unread = append(r.unread, root)
+		case r.document(name, root):
+		case root.TextOf("kind") != "" && hasVersion(root):
+			r.objects = append(r.objects, root)
+		default:
+			r.lose(unrecognized(root))
 		}
 	}
-	r.passOver(strangers, len(strangers) < len(documents))
 	return true
 }
 
@@ -161,24 +170,6 @@ func (r *Reading) document(name string, root *document.Node) bool {
 	return true
 }
 
-// passOver deals with a file's documents of no known format. An installer's manifest
-// holds roles and accounts beside the object that is read, and those are only named.
-func (r *Reading) passOver(strangers []*document.Node, besideKnown bool) {
-	var kinds []string
-	for _, root := range strangers {
-		kind := document.Quote(root.TextOf("kind"))
-		if !besideKnown || root.TextOf("kind") == "" || !hasVersion(root) {
-			r.lose(unrecognized(root))
-		} else if !slices.Contains(kinds, kind) {
-			kinds = append(kinds, kind)
-		}
-	}
-	if len(kinds) > 0 {
-		sentence := fmt.Sprintf("The other objects in %s change no flow: %s.", strangers[0].Pos.File, strings.Join(kinds, ", "))
-		r.parts = append(r.parts, cluster.Description{Assumptions: []string{sentence}})
-	}
-}
-
 // unwrap replaces each Kubernetes List, and each plain list of mappings, by its items.
 func unwrap(roots []*document.Node) []*document.Node {
 	var documents []*document.Node
@@ -186,7 +177,7 @@ func unwrap(roots []*document.Node) []*document.Node {
 		items, hasItems := root.Field("items")
 		switch {
 		case hasItems && strings.HasSuffix(strings.ToLower(root.TextOf("kind")), "list"):
-			documents = append(documents, unwrap(items.Value.Elements())...)
+			documents = append(documents, unwrap(typed(root, items.Value.Elements()))...)
 		case root.Kind == document.List && slices.ContainsFunc(root.Items, hasVersion):
 			documents = append(documents, unwrap(root.Elements())...)
 		default:

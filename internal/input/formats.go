@@ -29,6 +29,7 @@ func formats() string {
 			names = append(names, f.Name)
 		}
 	}
+	names = append(names, "Kubernetes manifests, beside one of those")
 	return "the formats read are: " + strings.Join(names, "; ")
 }
 

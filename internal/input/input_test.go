@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"testing"
 
@@ -109,7 +110,8 @@ func TestProblems(t *testing.T) {
 		{"no files", nil, []string{"no file is given"}},
 		{"empty", []string{"# nothing\n---\n"}, []string{"1: the file is empty\n\t" + formats()}},
 		{"prose", []string{"hello"}, []string{"1:1:1: this document is not in a known format\n\t" + formats()}},
-		{"foreign kind", []string{"apiVersion: apps/v1\nkind: Deployment"}, []string{`1:1:1: kind "Deployment" of "apps/v1" is not in a known format`}},
+		{"foreign kind", []string{"apiVersion: v1\nkind: Service"}, []string{`1:1:1: kind "Service" of "v1" is not in a known format`}},
+		{"manifests alone", []string{"apiVersion: v1\nkind: Pod\nmetadata: {name: a}"}, []string{"1:1:1: Kubernetes manifests tell nothing of the network"}},
 		{"several files", []string{header + pods + "nam: x", "a: [", pods}, []string{"1:3:1: unknown key", "2:2:1: invalid YAML", "3:1:1: apiVersion is missing"}},
 		{"meaning alone", []string{header}, []string{"1:1:1: pods have no addresses"}},
 		{
@@ -165,8 +167,8 @@ func TestRead(t *testing.T) {
 		t.Fatal(err)
 	}
 	got, err := Read([]string{"-", path}, strings.NewReader("piped"))
-	if want := "[{<stdin> piped} {" + path + " file}]"; err != nil || fmt.Sprintf("%s", got) != want {
-		t.Errorf("got %s and %v, want %s", got, err, want)
+	if want := []File{{Name: StdinName, Data: []byte("piped")}, {Name: path, Data: []byte("file")}}; err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %v and %v, want %v", got, err, want)
 	}
 
 	_, err = Read([]string{dir, path, missing, "-", "-", ""}, endless{})

@@ -24,6 +24,8 @@ const MaxBytes = 256 << 20
 type File struct {
 	Name string
 	Data []byte
+	// InFolder is set if it was found and not named. Only its Kubernetes objects are read.
+	InFolder bool
 }
 
 // Read reads the files at paths; "-" is stdin. It stops reading one at [MaxBytes].

@@ -62,7 +62,7 @@ func TestObjectsBesideAKnownOneAreNamed(t *testing.T) {
 	if got := strings.Join(c.Assumptions, "\n"); !strings.Contains(got, `"ClusterRole"`) {
 		t.Errorf("the assumptions don't name the role:\n%s", got)
 	}
-	if _, err := Load(files(role, header+pods)); err == nil {
-		t.Error("a file of nothing but a role was taken")
+	if _, err := Load(files(role, header+pods)); err != nil {
+		t.Errorf("a file of nothing but a role is refused: %v", err)
 	}
 }
