@@ -38,8 +38,13 @@ func (p *Pool) HasPrefixes() bool {
 	if !p.PrefixDelegation.V || !p.InstanceType.IsSet() {
 		return p.PrefixDelegation.V
 	}
-	i, _ := instanceLimits(p.InstanceType.V)
-	return i.hypervisor != "xen"
+	return !IsXen(p.InstanceType.V)
+}
+
+// IsXen reports whether an EC2 instance type is listed as running on Xen.
+func IsXen(instanceType string) bool {
+	i, _ := instanceLimits(instanceType)
+	return i.hypervisor == "xen"
 }
 
 // PodENIs is how many of a node's ENIs hold pods, if that is known.
