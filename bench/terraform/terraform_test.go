@@ -150,7 +150,7 @@ func BenchmarkTerraform(b *testing.B) {
 		what         string
 		small, large shape
 	}{
-		{"mostly other resources", shape{20, 6000}, shape{200, 60000}},
+		{"mostly other resources", shape{20, 6400}, shape{200, 64000}},
 		{"all subnets, tables and routes", shape{4500, 0}, shape{45000, 0}},
 	} {
 		costs := measure(b, c.small, c.large)

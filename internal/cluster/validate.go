@@ -57,7 +57,7 @@ func (r *resolver) roomForNodes(p Value[netip.Prefix]) {
 func (r *resolver) validateNetwork() {
 	n := &r.Network
 	r.within(n.MTU, "the MTU", 576, 65535)
-	var earlier []netip.Prefix
+	var earlier prefixes.Taken
 	for i := range n.Subnets {
 		s := &n.Subnets[i]
 		r.named(s.Name, s.Pos, "a subnet")
@@ -66,10 +66,10 @@ func (r *resolver) validateNetwork() {
 			r.roomForNodes(p)
 			if f := FamilyOf(p.V.Addr()); f.Range(s.CIDRs.Values()[:j]).IsValid() {
 				r.problems.Addf(p.Pos, "make the second a subnet of its own", "subnet %q has two %s ranges", s.Name.V, f.Title())
-			} else if k := slices.IndexFunc(earlier, p.V.Overlaps); k >= 0 {
-				r.problems.Addf(p.Pos, "give each subnet a range of its own", "%s of subnet %q overlaps another subnet's %s", p.V, s.Name.V, earlier[k])
+			} else if other, overlaps := earlier.Overlapping(p.V); overlaps {
+				r.problems.Addf(p.Pos, "give each subnet a range of its own", "%s of subnet %q overlaps another subnet's %s", p.V, s.Name.V, other)
 			}
-			earlier = append(earlier, p.V)
+			earlier.Add(p.V)
 		}
 		r.validateEgress(s.Egress, "egress", EgressOnly, NATGateway)
 		r.validateEgress(s.Egress6, "egress6", NATGateway, EgressOnly)

@@ -45,9 +45,10 @@ type awsNetwork struct {
 	*reader
 	routing
 	ranges map[*show.Resource]cluster.List[netip.Prefix] // of each VPC
-	// newVPCs are those whose id is not known yet.
-	newVPCs []*show.Resource
-	vpcOf   map[*show.Resource]*show.Resource
+	// newVPCs are those whose id is not known yet, by module.
+	newVPCs    map[show.Module][]*show.Resource
+	allNewVPCs []*show.Resource
+	vpcOf      map[*show.Resource]*show.Resource
 
 	vpc     *show.Resource // nil if it cannot be told
 	subnets []*show.Resource
@@ -56,6 +57,7 @@ type awsNetwork struct {
 
 func newAWS(r *reader) *awsNetwork {
 	n := &awsNetwork{reader: r, ranges: map[*show.Resource]cluster.List[netip.Prefix]{}, vpcOf: map[*show.Resource]*show.Resource{}, index: map[*show.Resource]int{}}
+	n.newVPCs = map[show.Module][]*show.Resource{}
 	note := func(vpc *show.Resource, cidr show.Attr) {
 		if list := n.ranges[vpc]; vpc != nil {
 			addNew(&list, cidr.Prefix())
@@ -69,7 +71,7 @@ func newAWS(r *reader) *awsNetwork {
 		}
 		note(vpc, vpc.Get("ipv6_cidr_block"))
 		if vpc.Managed() && !vpc.Get("id").Given() {
-			n.newVPCs = append(n.newVPCs, vpc)
+			n.newVPCs[vpc.Module()], n.allNewVPCs = append(n.newVPCs[vpc.Module()], vpc), append(n.allNewVPCs, vpc)
 		}
 	}
 	for _, a := range r.All(awsVPCRange4, awsVPCRange6) {
@@ -81,6 +83,9 @@ func newAWS(r *reader) *awsNetwork {
 	return n
 }
 
+// mostVPCs is how many are held against each subnet whose own module has none.
+const mostVPCs = 100
+
 // home returns the VPC that a subnet, table or endpoint is in, or nil.
 func (n *awsNetwork) home(r *show.Resource) *show.Resource {
 	vpc, asked := n.vpcOf[r]
@@ -91,12 +96,13 @@ func (n *awsNetwork) home(r *show.Resource) *show.Resource {
 	if vpc = id.Link(awsVPC).One(); vpc == nil && id.Unknown() && r.Type == awsSubnet {
 		// The id is one that the plan creates, and AWS takes a subnet only within its VPC's ranges.
 		cidr := r.Get("cidr_block").Prefix()
-		holders := slices.DeleteFunc(slices.Clone(n.newVPCs), func(vpc *show.Resource) bool {
+		tooNarrow := func(vpc *show.Resource) bool {
 			ranges := n.ranges[vpc].Values()
 			return cidr.IsSet() && cluster.IPv4.Range(ranges).IsValid() && !prefixes.Overlap(ranges, cidr.V)
-		})
-		if len(holders) > 1 {
-			holders = slices.DeleteFunc(holders, func(vpc *show.Resource) bool { return !vpc.Beside(r) })
+		}
+		holders := slices.DeleteFunc(slices.Clone(n.newVPCs[r.Module()]), tooNarrow)
+		if len(holders) == 0 && len(n.allNewVPCs) <= mostVPCs {
+			holders = slices.DeleteFunc(slices.Clone(n.allNewVPCs), tooNarrow)
 		}
 		if len(holders) == 1 {
 			vpc = holders[0]
@@ -115,8 +121,12 @@ func (n *awsNetwork) mayBeOurs(r *show.Resource) bool {
 // describe writes the VPC out, with the subnets that a cluster uses. One that is only an id gets the families.
 func (n *awsNetwork) describe(vpc *show.Resource, used []*show.Resource, families []cluster.Family) {
 	n.vpc = vpc
-	for _, s := range slices.Concat(used, n.All(awsSubnet)) {
-		if n.vpc == nil && (len(used) == 0 || slices.Contains(used, s)) {
+	telling := used
+	if len(used) == 0 {
+		telling = n.All(awsSubnet)
+	}
+	for _, s := range telling {
+		if n.vpc == nil {
 			n.vpc = n.home(s)
 		}
 	}
@@ -144,16 +154,17 @@ func (n *awsNetwork) gather(used []*show.Resource) {
 	for _, s := range used {
 		isUsed[s] = true
 	}
-	var ranges []netip.Prefix
+	var ranges prefixes.Taken
 	take := func(s *show.Resource) {
 		if _, taken := n.index[s]; taken {
 			return
 		}
 		cidr := s.Get("cidr_block").Prefix()
-		if cidr.IsSet() && n.home(s) == nil && prefixes.Overlap(ranges, cidr.V) {
+		if _, overlaps := ranges.Overlapping(cidr.V); overlaps && n.home(s) == nil {
 			return
 		}
-		n.index[s], n.subnets, ranges = len(n.subnets), append(n.subnets, s), append(ranges, cidr.V)
+		n.index[s], n.subnets = len(n.subnets), append(n.subnets, s)
+		ranges.Add(cidr.V)
 	}
 	all := n.All(awsSubnet)
 	for _, s := range all {

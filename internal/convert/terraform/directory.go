@@ -41,7 +41,7 @@ func (d *directory) find(a show.Attr, near *show.Resource) *show.Resource {
 	}
 	named := preferManaged(slices.DeleteFunc(slices.Clone(d.byName[name]), func(r *show.Resource) bool { return !placeOf(r).mayBe(want) }))
 	if len(named) > 1 {
-		named = slices.DeleteFunc(named, func(r *show.Resource) bool { return !r.Beside(near) })
+		named = slices.DeleteFunc(named, func(r *show.Resource) bool { return r.Module() != near.Module() })
 		if len(named) != 1 {
 			return nil
 		}

@@ -69,11 +69,12 @@ func (g *gcpReader) describe(network, used *show.Resource) {
 	if used != nil {
 		g.subnets = []*show.Resource{used}
 	}
+	alone := used == nil && len(g.All(gcpNetwork)) <= 1
 	for _, s := range all {
 		// The others are for load balancers' proxies and the like, and hold no machines.
 		purpose := s.Get("purpose")
 		forMachines := !purpose.Given() || purpose.Is("PRIVATE") || purpose.Is("PRIVATE_RFC_1918")
-		if home := g.networkOf(s); s != used && forMachines && (home != nil && home == g.network || home == nil && used == nil && len(g.All(gcpNetwork)) <= 1) {
+		if home := g.networkOf(s); s != used && forMachines && (home != nil && home == g.network || home == nil && alone) {
 			g.subnets = append(g.subnets, s)
 		}
 	}

@@ -229,7 +229,7 @@ func (g *gkeReader) owner(object *show.Resource) *show.Resource {
 	}
 	clusters := g.clusters()
 	if len(clusters) > 1 {
-		clusters = slices.DeleteFunc(clusters, func(c *show.Resource) bool { return !c.Beside(object) })
+		clusters = slices.DeleteFunc(clusters, func(c *show.Resource) bool { return c.Module() != object.Module() })
 	}
 	if len(clusters) == 1 {
 		return clusters[0]

@@ -52,9 +52,15 @@ func (r *Resource) Label() string {
 	return r.String()
 }
 
-// Beside reports whether both are declared in the same instance of a module.
-func (r *Resource) Beside(other *Resource) bool {
-	return r.group != nil && other.group != nil && r.group.module == other.group.module
+// A Module is one instance of a module. It serves to be compared.
+type Module struct{ *module }
+
+// Module returns the one in which the resource is declared.
+func (r *Resource) Module() Module {
+	if r.group == nil {
+		return Module{}
+	}
+	return Module{r.group.module}
 }
 
 func printable(text string) (string, bool) {
