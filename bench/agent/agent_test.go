@@ -87,11 +87,12 @@ func (s *subject) start(b *testing.B) {
 		"--state-dir", dir + "/state", "--run-dir", dir + "/run", "--cni-conf-dir", dir, "--cni-bin-dir", dir,
 	}})
 	sandbox.Await(b, "the node to be ready, with all its routes", func() error {
-		stored, err := os.ReadFile(dir + "/state/plan.json")
-		if routes := strings.Count(string(stored), `"underlay"`); routes != s.others || cluster.Meta("self")["plumbline.ready"] != "true" {
-			return fmt.Errorf("it has %d: %w", routes, err)
+		var table []byte
+		node.Must(func() (err error) { table, err = os.ReadFile("/proc/thread-self/net/route"); return err })
+		if routes := strings.Count(string(table), "plumbline.vx"); routes != s.others || cluster.Meta("self")["plumbline.ready"] != "true" {
+			return fmt.Errorf("it has %d", routes)
 		}
-		return err
+		return nil
 	})
 	runtime := node.Runtime(read(b, dir+"/10-plumbline.conflist"), dir)
 	for i := range pods {

@@ -47,7 +47,7 @@ type loop struct {
 	identity node.Identity
 	// inStep means that the last pass applied all that is known, so that members can be changed alone.
 	inStep bool
-	// patched means that members were changed alone, and the stored plan lags.
+	// patched means that members were changed alone, so the next pass rewrites the stored plan.
 	patched bool
 	// rules identifies the kernel's rules as they were before the last full pass looked at them.
 	rules string
@@ -117,7 +117,7 @@ func settled(ctx context.Context, files *filestate.State) bool {
 
 // rulesNow is empty if the rules cannot be read, and a full pass then says why.
 func (l *loop) rulesNow() string {
-	stamp, _ := l.kernel.Fingerprint(nil)
+	stamp, _ := l.kernel.Stamp()
 	return stamp
 }
 

@@ -32,7 +32,7 @@ func (l *loop) observe(broken error) (mended []string) {
 		l.rules = "" // so that the next glance starts another pass
 	}
 	if found.Plan != nil && !l.foreign() {
-		if closed := datapath.Unreachable(found.Plan); len(closed) > 0 {
+		if closed := datapath.Shut(found.Plan); len(closed) > 0 {
 			broken = errors.Join(broken, errors.New(strings.Join(closed, "\n")))
 		}
 		if l.inStep {

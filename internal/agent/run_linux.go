@@ -43,10 +43,6 @@ func Run(ctx context.Context, c Config) error {
 		helpers.Go(func() { publish(ctx, o, l.reports, l.status) })
 	}
 	l.run(ctx)
-	if l.patched {
-		// Or the next start, should it find the orchestrator down, would go back to older members.
-		l.converge(context.WithoutCancel(ctx))
-	}
 	c.Log.Info("stopping; the node stays as it is")
 	return nil
 }
@@ -72,7 +68,7 @@ func newLoop(c Config) (_ *loop, err error) {
 	if l.kernel, err = datapath.Open(); err != nil {
 		return nil, err
 	}
-	if _, err := l.kernel.Fingerprint(nil); err != nil {
+	if _, err := l.kernel.Stamp(); err != nil {
 		l.kernel.Close()
 		if errors.Is(err, os.ErrPermission) {
 			err = fmt.Errorf("%w\n\trun the agent as root, or with CAP_NET_ADMIN", err)

@@ -110,6 +110,30 @@ func (k *Kernel) Fingerprint(plans []*plan.Node) (string, error) {
 	return fmt.Sprintf("%x-%s", sum.Sum(nil)[:16], stamp), nil
 }
 
+// Stamp changes when our rules in the kernel do, or a host firewall's forward chains. It needs no plan.
+func (k *Kernel) Stamp() (string, error) {
+	ours, err := k.nft.Stamp(tables(nil, nil)...)
+	if err != nil {
+		return "", err
+	}
+	chains, err := k.forwardChains()
+	if err != nil {
+		return "", err
+	}
+	sum := sha256.New()
+	for _, chain := range chains {
+		rules, err := k.nft.Rules(chain.Place)
+		if err != nil {
+			return "", err
+		}
+		fmt.Fprintln(sum, chain.Place, chain.Drops)
+		for _, r := range rules {
+			fmt.Fprintln(sum, r.Comment, r.RefusesAll)
+		}
+	}
+	return fmt.Sprintf("%x-%s", sum.Sum(nil)[:16], ours), nil
+}
+
 // Covered returns a subnet of the node's own that one of the network's blocks overlaps, and its link.
 func (k *Kernel) Covered(network *plan.Network) (subnet netip.Prefix, link string, err error) {
 	addresses, err := k.route.Addresses(nil)

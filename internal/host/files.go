@@ -33,10 +33,15 @@ var errDamaged = errors.New("it is damaged")
 
 // A storedPlan is what `node up` leaves for the plugin. Its Plan is nil if there is none.
 type storedPlan struct {
-	Version int        `json:"version"`
-	RunDir  string     `json:"runDir"`
+	Version int    `json:"version"`
+	RunDir  string `json:"runDir"`
+	// Plan lacks the ways to the other nodes if Members names the file beside it that has them.
 	Plan    *plan.Node `json:"plan"`
-	raw     []byte
+	Members string     `json:"members,omitempty"`
+
+	raw, rawMembers []byte
+	// whole is Plan with those ways, once something has needed them.
+	whole *plan.Node
 }
 
 func (s *storedPlan) read(dir string) error {
@@ -64,7 +69,10 @@ func (s *storedPlan) read(dir string) error {
 }
 
 func newStoredPlan(p *plan.Node, runDir string) (storedPlan, error) {
-	s := storedPlan{Version: formatVersion, RunDir: runDir, Plan: p}
+	s := storedPlan{Version: formatVersion, RunDir: runDir, Plan: p, whole: p}
+	if err := s.setMembersAside(); err != nil {
+		return s, err
+	}
 	raw, err := json.MarshalIndent(s, "", "  ")
 	if err != nil {
 		return s, fmt.Errorf("encode the node's plan: %w", err)
@@ -72,6 +80,20 @@ func newStoredPlan(p *plan.Node, runDir string) (storedPlan, error) {
 	raw = append(raw, '\n')
 	s.raw = raw
 	return s, nil
+}
+
+// write stores the plan at one stroke, since the file that it names is there first. It reports whether it had to.
+func (s *storedPlan) write(dir string) (wrote bool, err error) {
+	if s.Members != "" {
+		if wrote, err = writeIfChanged(filepath.Join(dir, s.Members), s.rawMembers); err != nil {
+			return false, err
+		}
+	}
+	replaced, err := writeIfChanged(filepath.Join(dir, planFile), s.raw)
+	if replaced {
+		removeMembers(dir, s.Members)
+	}
+	return wrote || replaced, err
 }
 
 // A record is what has been applied in this boot.

@@ -104,6 +104,7 @@ func (n *node) close() {
 }
 
 // plans lists the node's own plan, if it has one, and then the standalone networks'.
+// They lack the ways to the other nodes: see [node.wholePlans].
 func (n *node) plans() []*plan.Node {
 	if n.stored.Plan == nil {
 		return slices.Clone(n.record.Standalone)
@@ -148,7 +149,11 @@ func (n *node) apply(spare string) (changes []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	want := datapath.State{Plans: n.plans(), Former: n.former}
+	plans, err := n.wholePlans()
+	if err != nil {
+		return nil, err
+	}
+	want := datapath.State{Plans: plans, Former: n.former}
 	for _, lease := range live {
 		want.Pods = append(want.Pods, &lease.Pod)
 	}

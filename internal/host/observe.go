@@ -44,11 +44,15 @@ func Inspect(dirs Dirs) (Status, error) {
 	if err != nil {
 		return Status{}, err
 	}
-	state := datapath.State{Plans: n.plans()}
+	plans, err := n.wholePlans()
+	if err != nil {
+		return Status{}, err
+	}
+	state := datapath.State{Plans: plans}
 	for _, lease := range live {
 		state.Pods = append(state.Pods, &lease.Pod)
 	}
-	s := Status{Plan: n.stored.Plan, Pods: len(live)}
+	s := Status{Plan: n.stored.whole, Pods: len(live)}
 	mended, errMend := n.kernel.Mend(state)
 	s.Mended = mended
 	if s.Plan != nil {
@@ -59,7 +63,8 @@ func Inspect(dirs Dirs) (Status, error) {
 	return s, errMend
 }
 
-// Stored returns the node's plan, or nil if it has none. It takes no lock, as the file is replaced at one stroke.
+// Stored returns the node's plan without its ways to the other nodes, or nil if it
+// has none. It takes no lock, as the file is replaced at one stroke.
 func Stored(dirs Dirs) (*plan.Node, error) {
 	var s storedPlan
 	err := s.read(cmp.Or(dirs.State, DefaultStateDir))

@@ -46,7 +46,7 @@ func Up(dirs Dirs, want *plan.Node) (changes []string, err error) {
 		return nil, errors.Join(err, n.revert(before, ""))
 	}
 	path := filepath.Join(n.dirs.State, planFile)
-	wrote, err := writeIfChanged(path, next.raw)
+	wrote, err := next.write(n.dirs.State)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("store the plan: %w", err), n.revert(before, ""))
 	}
@@ -123,6 +123,7 @@ func Down(dirs Dirs, force bool) (changes []string, err error) {
 	} else if removed {
 		changes = append(changes, "removed "+path)
 	}
+	removeMembers(n.dirs.State, "")
 	if _, err := removeIfThere(filepath.Join(n.dirs.Run, lockFile)); err != nil {
 		return changes, err
 	}

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/nftables"
 	"github.com/vishvananda/netlink"
 	"go4.org/netipx"
 
@@ -128,6 +129,43 @@ func TestAFlushIsSeenBetweenPasses(t *testing.T) {
 	n.flush()
 	n.awaitMetric("repairs_total", 1)
 	reaches(t, p.Host, routerEcho)
+}
+
+// setPolicy makes the chain if need be.
+func (n *node) setPolicy(chain *nftables.Chain, policy nftables.ChainPolicy) {
+	n.Must(func() error {
+		var c nftables.Conn
+		chain.Policy = &policy
+		c.AddTable(chain.Table)
+		c.AddChain(chain)
+		return c.Flush()
+	})
+}
+
+func TestAChangedPolicyIsSeenBetweenPasses(t *testing.T) {
+	n := newSite(t).node(nomadSpec)
+	n.up("--resync", "1h")
+	p := n.pod()
+	n.setPolicy(&nftables.Chain{Table: &nftables.Table{Family: nftables.TableFamilyINet, Name: datapath.TableName}, Name: "guard"}, nftables.ChainPolicyDrop)
+	n.agent.AwaitLine("repaired the node", "chain guard")
+	reaches(t, p.Host, routerEcho)
+}
+
+func TestBesideDockerTheAgentOpensTheFirewallAndRests(t *testing.T) {
+	n := newSite(t).node(nomadSpec)
+	n.up("--resync", "1h")
+	p := n.pod()
+	n.setPolicy(&nftables.Chain{
+		Table: &nftables.Table{Family: nftables.TableFamilyIPv4, Name: "filter"}, Name: "FORWARD",
+		Type: nftables.ChainTypeFilter, Hooknum: nftables.ChainHookForward, Priority: nftables.ChainPriorityFilter,
+	}, nftables.ChainPolicyDrop)
+	const passes = `passes_total{kind="full"}`
+	n.awaitMetric(passes, 2)
+	reaches(t, p.Host, routerEcho)
+	time.Sleep(1600 * time.Millisecond) // three glances
+	if now := n.metric(passes); now != 2 {
+		t.Errorf("there have been %v full passes", now)
+	}
 }
 
 func TestTheSpecIsReloaded(t *testing.T) {

@@ -200,8 +200,9 @@ func TestDriftInTheTunnelIsRepaired(t *testing.T) {
 	r.putSelf()
 	r.start()
 	r.awaitReady()
+	stored := r.read("state/plan.json")
 	r.put("b", 1, "10.0.1.1", "10.244.1.0/24")
-	r.await("the plan to be stored", func() bool { return strings.Contains(r.read("state/plan.json"), "10.0.1.1") })
+	r.await("the plan to be stored anew", func() bool { return r.read("state/plan.json") != stored })
 	if log := r.read("log"); strings.Contains(log, "repaired") {
 		t.Errorf("a new Node counted as drift:\n%s", log)
 	}

@@ -30,7 +30,7 @@ func (c Conn) Damaged(t Table) ([]string, error) {
 	for _, chain := range t.Chains {
 		hook, exists := have.hooks[chain.Name]
 		same := slices.EqualFunc(chain.Rules, have.digests[chain.Name], func(r Rule, digest string) bool { return r.digest(t.Family) == digest })
-		if !exists || !same || !bytes.Equal(hook, chain.Hook.encode()) {
+		if !exists || !same || slices.Contains(have.dropping, chain.Name) || !bytes.Equal(hook, chain.Hook.encode()) {
 			names = append(names, chain.Name)
 		}
 	}

@@ -44,8 +44,8 @@ func (c Conn) header(t *Table) (attrs, error) {
 }
 
 // Stamp identifies what the kernel holds under the tables' names, but for set
-// elements. It changes when a table or rule is added or removed, and also
-// when it is put back from a saved ruleset, since the kernel never reuses a handle.
+// elements. It changes with a chain's policy, when a table or rule is added or removed,
+// and also when it is put back from a saved ruleset, since the kernel never reuses a handle.
 func (c Conn) Stamp(tables ...Table) (string, error) {
 	const tableHandle = 4 // NFTA_TABLE_HANDLE
 	sum := sha256.New()
@@ -59,6 +59,15 @@ func (c Conn) Stamp(tables ...Table) (string, error) {
 		}
 		sum.Write(header.Get(tableHandle))
 		sum.Write(header.Get(unix.NFTA_TABLE_FLAGS))
+		chains, err := c.list(&t, unix.NFT_MSG_GETCHAIN, "chains", nil)
+		if err != nil {
+			return "", err
+		}
+		for _, a := range chains {
+			if chain := foundChain(t.Family, a); chain.Drops {
+				sum.Write([]byte(chain.Chain))
+			}
+		}
 		rules, err := c.list(&t, unix.NFT_MSG_GETRULE, "rules", nil)
 		if err != nil {
 			return "", err
@@ -75,6 +84,7 @@ func (c Conn) Stamp(tables ...Table) (string, error) {
 type snapshot struct {
 	exists, dormant bool
 	hooks           map[string]attrs    // by chain; empty for one without a hook
+	dropping        []string            // the chains whose policy is drop
 	digests         map[string][]string // of each chain's rules
 	sets            map[string]map[entry]bool
 }
@@ -93,6 +103,9 @@ func (c Conn) read(t *Table) (snapshot, error) {
 	}
 	for _, chain := range chains {
 		s.hooks[chain.GetText(unix.NFTA_CHAIN_NAME)] = chain.Get(unix.NFTA_CHAIN_HOOK)
+		if found := foundChain(t.Family, chain); found.Drops {
+			s.dropping = append(s.dropping, found.Chain)
+		}
 	}
 	rules, err := c.list(t, unix.NFT_MSG_GETRULE, "rules", nil)
 	if err != nil {

@@ -134,6 +134,9 @@ func (d *diff) chains() error {
 		case !bytes.Equal(hook, c.Hook.encode()):
 			d.removeChain(c.Name)
 			d.declare = append(d.declare, t.newChain(c))
+		case slices.Contains(d.have.dropping, c.Name):
+			d.emptyChain(c.Name)
+			d.declare = append(d.declare, t.newChain(c)) // for one that exists, this sets the policy
 		case slices.Equal(digests, d.have.digests[c.Name]):
 			continue
 		default:

@@ -23,17 +23,18 @@ const (
 	getInfo, getEntries = 64, 65
 	nameSize            = 32
 	// struct ipt_getinfo: the name, valid hooks, five entry points, five policies, a count and a size.
-	infoSize, infoForwardPolicy, infoTableSize = 84, 64, 80
-	entriesHeader                              = 40
-	targetHeader                               = 32
-	verdictDrop                                = -1
+	infoSize, infoForward, infoForwardPolicy, infoTableSize = 84, 44, 64, 80
+	entriesHeader                                           = 40
+	targetHeader                                            = 32
+	verdictDrop, verdictAccept                              = -1, -2
 )
 
 // A Table is a copy of one table. The nil Table is one that does not exist.
 type Table struct {
 	family  cluster.Family
 	entries []byte
-	policy  int // where FORWARD's last entry starts
+	// forward and policy are where FORWARD's first and last entries start.
+	forward, policy int
 }
 
 // Exists reports whether the table is in use.
@@ -70,7 +71,8 @@ func Read(f cluster.Family, name string) (*Table, error) {
 	if err := get(getEntries, buf); err != nil {
 		return nil, err
 	}
-	return &Table{f, buf[entriesHeader:], int(binary.NativeEndian.Uint32(info[infoForwardPolicy:]))}, nil
+	offset := func(at int) int { return int(binary.NativeEndian.Uint32(info[at:])) }
+	return &Table{f, buf[entriesHeader:], offset(infoForward), offset(infoForwardPolicy)}, nil
 }
 
 // DropsForwarding reports whether the policy of the table's FORWARD chain is DROP.
@@ -78,9 +80,65 @@ func (t *Table) DropsForwarding() bool {
 	if t == nil {
 		return false
 	}
-	const entry4, entry6 = 112, 168
-	at := t.policy + cluster.Pick(t.family, entry4, entry6) + targetHeader
-	return at+4 <= len(t.entries) && int32(binary.NativeEndian.Uint32(t.entries[at:])) == verdictDrop
+	r, ok := t.rule(t.policy)
+	return ok && r.verdict == verdictDrop
+}
+
+// MayForward reports whether FORWARD leads to a rule that can accept, other than
+// by rules that hold only for packets from or to a link that is of no interest.
+func (t *Table) MayForward(ignored func(link string) bool) bool {
+	if t == nil {
+		return false
+	}
+	seen := map[int]bool{t.policy: true}
+	for starts := []int{t.forward}; len(starts) > 0; starts = starts[1:] {
+		for at := starts[0]; !seen[at]; {
+			r, ok := t.rule(at)
+			if !ok || r.target == "ERROR" { // which heads the next chain
+				break
+			}
+			seen[at], at = true, r.next
+			switch {
+			case slices.ContainsFunc(r.links, ignored):
+			case r.target == "NFQUEUE", r.target == "" && r.verdict == verdictAccept:
+				return true
+			case r.target == "" && r.verdict >= 0:
+				starts = append(starts, r.verdict)
+			}
+		}
+	}
+	return false
+}
+
+// A rule is an entry. Without a target it has a verdict, which unless negative is the place to jump to.
+type rule struct {
+	// links are those that it asks a packet to arrive or leave by.
+	links         []string
+	target        string
+	verdict, next int
+}
+
+func (t *Table) rule(at int) (r rule, ok bool) {
+	// Places in struct ipt_entry and ip6t_entry.
+	links, inverted, offsets := cluster.Pick(t.family, 16, 64), cluster.Pick(t.family, 83, 132), cluster.Pick(t.family, 88, 140)
+	if at+offsets+4 > len(t.entries) {
+		return r, false
+	}
+	entry := t.entries[at:]
+	target, size := int(binary.NativeEndian.Uint16(entry[offsets:])), int(binary.NativeEndian.Uint16(entry[offsets+2:]))
+	if size > len(entry) || target+targetHeader > size {
+		return r, false
+	}
+	r.target, r.next = unix.ByteSliceToString(entry[target+2:target+targetHeader]), at+size
+	if data := entry[target+targetHeader : size]; len(data) >= 4 {
+		r.verdict = int(int32(binary.NativeEndian.Uint32(data)))
+	}
+	for i := range 2 {
+		if name := unix.ByteSliceToString(entry[links+i*unix.IFNAMSIZ:][:unix.IFNAMSIZ]); name != "" && entry[inverted]&(1<<i) == 0 {
+			r.links = append(r.links, name)
+		}
+	}
+	return r, true
 }
 
 // Mentions reports whether the text is in the name of a chain or link, or in a comment.
