@@ -13,5 +13,7 @@ RUN GOARCH=$TARGETARCH make build VERSION=$VERSION
 
 # The agent installs the plugin that it finds beside itself.
 FROM scratch
+# For EC2's endpoint.
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /src/bin/plumbline /src/bin/plumbline-cni /usr/local/bin/
 ENTRYPOINT ["/usr/local/bin/plumbline"]

@@ -115,6 +115,9 @@ func (l *loop) setUp(ctx context.Context, s *Spec) (changes []string, err error)
 		members = members.within(bounds{s.ranges(), r.Blocks, subnetsOf(id.Links)})
 		r.Members = members.list()
 	}
+	if r.Instance, err = l.offered(ctx, s, id.Pool, ours); err != nil {
+		return nil, err
+	}
 	if ours && l.Prepare != nil {
 		if changes, err = l.Prepare(r.Dirs); err != nil {
 			return changes, err
@@ -135,7 +138,8 @@ func (l *loop) setUp(ctx context.Context, s *Spec) (changes []string, err error)
 	if ours && id.Pool.Pods.Addresses.V == cluster.NodeBlocks {
 		l.report.Self.PodCIDRs = r.Blocks
 	}
-	return changes, nil
+	dropped, err := l.allocateFor(s, id.Pool, ours)
+	return append(changes, dropped...), err
 }
 
 // canRoute keeps a node with blocks from being planned on too little.

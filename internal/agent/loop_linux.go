@@ -32,6 +32,7 @@ type loop struct {
 	reports mailbox
 	// kernel stays open for glances. All changes go through package host, under the node's lock.
 	kernel *datapath.Kernel
+	allocation
 
 	files, membersFile filestate.State
 	// good is the last spec that was applied, and next a newer one that has not been yet. Either may be nil.
@@ -81,6 +82,7 @@ func (l *loop) run(ctx context.Context) {
 			if l.membersPass() {
 				continue
 			}
+		case <-l.offers:
 		case <-glance.C:
 			if settled(ctx, &l.membersFile) {
 				l.reloadMembers()

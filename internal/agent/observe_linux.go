@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -53,7 +54,7 @@ func (l *loop) observe(broken error) (mended []string) {
 	case found.Plan == nil:
 		unready = errors.New("the node has not been set up: the agent's log says why")
 	default:
-		if unready = l.Request.Dirs.Installed(); unready == nil {
+		if unready = cmp.Or(l.Request.Dirs.Installed(), l.unstocked(found.Plan)); unready == nil {
 			c.Ready, c.JobHairpin, c.Settings = true, found.Plan.Network.JobHairpin, l.settings
 		}
 	}

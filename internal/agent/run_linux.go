@@ -22,6 +22,7 @@ func Run(ctx context.Context, c Config) error {
 		return err
 	}
 	defer l.kernel.Close()
+	defer l.stopAllocating()
 	if c.Listen != "" {
 		listener, err := net.Listen("tcp", c.Listen)
 		if err != nil {
@@ -50,6 +51,7 @@ func Run(ctx context.Context, c Config) error {
 func newLoop(c Config) (_ *loop, err error) {
 	l := &loop{Config: c, status: newStatus(c.Log), reports: make(mailbox, 1), files: c.Spec.files, next: c.Spec, members: newMembership(bounds{})}
 	l.roster = newRoster(func(err error) { l.status.outcome(membersPart, err) })
+	l.allocation = newAllocation(l.status)
 	l.describe(c.Spec)
 	if l.Request.Dirs, err = c.Request.Dirs.For(c.Spec.Cluster.Orchestrator.V); err != nil {
 		return nil, err

@@ -23,6 +23,7 @@ var (
 	membersPart = part{"members", "cannot learn of the nodes; keeping the last good state", "the nodes are known again"}
 	nodePart    = part{"node", "cannot set the node up; keeping the last good state", "the node is set up"}
 	kernelPart  = part{"kernel", "cannot repair the node; withdrawing what is no longer true", "the node is whole again"}
+	ec2Part     = part{"ec2", "cannot keep the pool of ENI addresses; trying again", "the pool of ENI addresses is kept again"}
 	publishPart = part{"publish", "cannot publish this node's capabilities; trying again", "this node's capabilities are published again"}
 )
 
@@ -71,7 +72,7 @@ func newStatus(log *slog.Logger) *status {
 	s.pods = gauge("pods", "Pods attached on this node.").WithLabelValues()
 	s.members = gauge("members", "Other nodes whose claims are believed.").WithLabelValues()
 	s.refused = gauge("members_refused", "Other nodes whose claims are refused.").WithLabelValues()
-	for _, p := range []part{specPart, membersPart, nodePart, kernelPart, publishPart} {
+	for _, p := range []part{specPart, membersPart, nodePart, kernelPart, ec2Part, publishPart} {
 		s.errors.WithLabelValues(p.name)
 		s.failing.WithLabelValues(p.name)
 	}

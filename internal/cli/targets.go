@@ -10,6 +10,7 @@ import (
 	"github.com/plumbline-cni/plumbline/internal/convert/cilium"
 	"github.com/plumbline-cni/plumbline/internal/convert/conflist"
 	"github.com/plumbline-cni/plumbline/internal/convert/eks"
+	"github.com/plumbline-cni/plumbline/internal/convert/iam"
 	"github.com/plumbline-cni/plumbline/internal/convert/ipmasq"
 	"github.com/plumbline-cni/plumbline/internal/convert/kops"
 	"github.com/plumbline-cni/plumbline/internal/convert/kubernetes"
@@ -25,6 +26,7 @@ func targets() []convert.Target {
 		cilium.Targets(),
 		conflist.Targets(),
 		eks.Targets(),
+		iam.Targets(),
 		ipmasq.Targets(),
 		kops.Targets(),
 		kubernetes.Targets(),

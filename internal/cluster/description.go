@@ -104,6 +104,7 @@ type Pool struct {
 	ENIs             ENILimits          `spec:"enis"`
 	PodSubnets       List[string]       `spec:"podSubnets"`
 	PrefixDelegation Value[bool]        `spec:"prefixDelegation"`
+	Allocation       Allocation         `spec:"allocation"`
 	MaxPods          Value[int]         `spec:"maxPods"`
 	Interfaces       []Interface        `spec:"interfaces"`
 	NodeIP           Value[NodeIP]      `spec:"nodeIP"`

@@ -158,6 +158,7 @@ func (r *resolver) pool(p *Pool) {
 	p.SourceDestCheck.orDefault(provider.IsCloud(), p.Pos)
 	p.MetadataHopLimit.orDefault(2, p.Pos)
 	p.PrefixDelegation.orDefault(false, p.Pos)
+	p.Allocation.fill(p)
 	p.NodeIP.orDefault(NodeIP{}, p.Pos)
 
 	at := p.InstanceType.Pos.Or(p.Pos)

@@ -107,6 +107,7 @@ func (r *resolver) validatePool(p *Pool) {
 	r.within(p.MaxPods, "maxPods", 1, 1_000_000)
 	r.within(p.ENIs.Count, "the number of ENIs", 1, 100)
 	r.within(p.ENIs.Addresses, "the addresses per ENI", 1, 1000)
+	r.validateAllocation(&p.Allocation)
 
 	known, defaults := []string{"primary", "unpinned", PrimaryInterface}, 0
 	for _, nic := range p.Interfaces {

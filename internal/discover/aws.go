@@ -27,6 +27,8 @@ type Instance struct {
 	VPC []netip.Prefix
 	// ENIs has the primary one first, and then goes by device number.
 	ENIs []ENI
+	// PodFamilies is set by the agent, which may not have got an address in them yet.
+	PodFamilies []cluster.Family
 }
 
 // An ENI is one interface of an [Instance].
@@ -39,6 +41,9 @@ type ENI struct {
 
 // Families lists the families in which the instance has addresses for pods.
 func (in *Instance) Families() []cluster.Family {
+	if in.PodFamilies != nil {
+		return in.PodFamilies
+	}
 	return keep(cluster.Families(), func(f cluster.Family) bool {
 		return slices.ContainsFunc(in.ENIs, func(e ENI) bool { return f.Range(e.PodAddresses).IsValid() })
 	})

@@ -35,9 +35,8 @@ type Request struct {
 	Repair bool
 }
 
-// Attach gives the pod its addresses, interface and ports. Asked again, it
-// converges on the same addresses. If it fails, all is as it was.
-func Attach(dirs Dirs, req Request) (*datapath.Wiring, error) {
+// attachNow is one attempt of [Attach].
+func attachNow(dirs Dirs, req Request) (*datapath.Wiring, error) {
 	n, err := open(dirs)
 	if err != nil {
 		return nil, err

@@ -97,8 +97,13 @@ func portsOn(network *plan.Network, asked []datapath.Port) ([]datapath.Port, err
 
 // claimAddresses picks one per stack: the one asked for, else the one held, else the next free one.
 func (a *attacher) claimAddresses() ([]netip.Addr, error) {
+	pool, err := a.poolOf(a.network)
+	if err != nil {
+		return nil, err
+	}
 	for _, addr := range a.req.Addresses {
-		if _, _, ok := datapath.Locate(a.network, addr); !ok {
+		held := a.old != nil && slices.Contains(a.old.Addresses, addr)
+		if _, _, ok := datapath.Locate(a.network, addr); !ok || pool.Closes(addr) && !held {
 			return nil, fmt.Errorf("%w: %s is not an address that network %q gives to pods on this node: ask for one in its range, past the gateway",
 				ErrUnfit, addr, a.network.Name)
 		}
@@ -120,8 +125,7 @@ func (a *attacher) claimAddresses() ([]netip.Addr, error) {
 			addr = stack.Family.Addr(a.old.Addresses)
 		}
 		if _, _, ok := datapath.Locate(a.network, addr); !ok {
-			var err error
-			if addr, err = a.freeAddress(a.network, stack, a.req.Key()); err != nil {
+			if addr, err = a.freeAddress(a.network, pool, stack, a.req.Key()); err != nil {
 				return nil, err
 			}
 		}
@@ -130,7 +134,10 @@ func (a *attacher) claimAddresses() ([]netip.Addr, error) {
 	return out, nil
 }
 
-func (n *node) freeAddress(network *plan.Network, stack *plan.Stack, spare string) (netip.Addr, error) {
+func (n *node) freeAddress(network *plan.Network, pool *ipam.Pool, stack *plan.Stack, spare string) (netip.Addr, error) {
+	if pool != nil && !stack.EgressOnly {
+		return n.freeInPool(pool, stack, spare)
+	}
 	addr, err := n.leases.Free(network.Name, stack)
 	if !errors.Is(err, ipam.ErrExhausted) {
 		return addr, err

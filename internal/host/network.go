@@ -69,8 +69,13 @@ func Ready(dirs Dirs, network Network) error {
 	if err != nil {
 		return err
 	}
+	pool, err := n.poolOf(resolved)
+	if err != nil {
+		return err
+	}
 	for i := range resolved.Stacks {
-		if _, err := n.freeAddress(resolved, &resolved.Stacks[i], ""); err != nil {
+		_, err := n.freeAddress(resolved, pool, &resolved.Stacks[i], "")
+		if _, waits := errors.AsType[*growingError](err); err != nil && !waits {
 			return err
 		}
 	}

@@ -117,6 +117,10 @@ func Down(dirs Dirs, force bool) (changes []string, err error) {
 	if err := n.leases.Clear(); err != nil {
 		return changes, fmt.Errorf("remove the leases: %w", err)
 	}
+	dropped, err := DropPool(n.dirs.State)
+	if changes = append(changes, dropped...); err != nil {
+		return changes, err
+	}
 	path := filepath.Join(n.dirs.State, planFile)
 	if removed, err := removeIfThere(path); err != nil {
 		return changes, err

@@ -173,6 +173,11 @@ func (s Store) Put(lease *Lease) error {
 			return err
 		}
 	}
+	if old != nil && !slices.Equal(old.Addresses, lease.Addresses) {
+		if err := s.cool(old.Addresses); err != nil {
+			return err
+		}
+	}
 	// No fsync: a lease means nothing after a reboot.
 	path := s.leasePath(lease.Veth)
 	if err := inDir(path, func() error { return os.WriteFile(path+".new", data, 0o600) }); err != nil {
@@ -186,6 +191,9 @@ func (s Store) Put(lease *Lease) error {
 
 // Release removes the lease.
 func (s Store) Release(lease *Lease) error {
+	if err := s.cool(lease.Addresses); err != nil {
+		return err
+	}
 	if err := unlessMissing(os.Remove(s.leasePath(lease.Veth))); err != nil {
 		return err
 	}
@@ -195,7 +203,7 @@ func (s Store) Release(lease *Lease) error {
 // Clear removes all that the store has written.
 func (s Store) Clear() error {
 	var errs []error
-	for _, dir := range []string{"leases", "addresses", "ports", "cursors"} {
+	for _, dir := range []string{"leases", "addresses", "ports", "cursors", coolingDir, waitingDir, allocatorFile} {
 		errs = append(errs, os.RemoveAll(s.path(dir)))
 	}
 	return errors.Join(errs...)

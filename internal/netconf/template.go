@@ -51,7 +51,10 @@ func valuesOf(network *plan.Network, stateDir string) values {
 		if stack.EgressOnly {
 			continue
 		}
-		first := stack.Blocks[0]
+		var first plan.Block // an ENI pool may be empty
+		if len(stack.Blocks) > 0 {
+			first = stack.Blocks[0]
+		}
 		*cluster.Pick(stack.Family, &v.IPv4, &v.IPv6) = &family{first.Prefix, first.Gateway, stack.NAT[len(stack.NAT)-1].Action == plan.Masquerade}
 		for _, b := range stack.Blocks {
 			v.Subnets = append(v.Subnets, b.Prefix)

@@ -47,6 +47,8 @@ type Request struct {
 	MarkMask uint32
 	// Kubelet, if set, says how to find the settings that the kubelet is then told.
 	Kubelet *discover.Question
+	// Instance, if set, is the agent's word on the ENIs, in place of the metadata service's.
+	Instance *discover.Instance
 	// DryRun stops at the plan.
 	DryRun bool
 	// StandIn lets our dataplane play the one that the description names, even with settings that cannot work.

@@ -74,7 +74,7 @@ func (s *survey) plan(ctx context.Context) (*plan.Node, error) {
 			return nil, err
 		}
 	}
-	facts := plan.Facts{Pool: s.pool.Name.V, Members: s.others, MarkMask: s.MarkMask}
+	facts := plan.Facts{Pool: s.pool.Name.V, Members: s.others, MarkMask: s.MarkMask, Allocating: s.Instance != nil}
 	var err error
 	if facts.Links, err = discover.PrimaryFirst(s.links, s.hints()); err != nil {
 		return nil, err
@@ -104,7 +104,7 @@ func (s *survey) hints() discover.Hints {
 
 // askEC2 fills in the links' ENIs, and resolves the description again with what it left open.
 func (s *survey) askEC2(ctx context.Context) error {
-	instance, err := discover.ReadInstance(ctx)
+	instance, err := s.instance(ctx)
 	if err != nil {
 		return err
 	}
@@ -113,6 +113,9 @@ func (s *survey) askEC2(ctx context.Context) error {
 	}
 	if len(s.pool.PodSubnets.Items) > 0 {
 		instance.ENIs = instance.ENIs[1:] // the primary one hosts no pods
+	}
+	if len(instance.Families()) == 0 {
+		return errBare
 	}
 	d, pods := cluster.Merge(s.Description), &s.pool.Pods
 	discovered := cluster.Source{Pos: pods.Addresses.Pos, Origin: cluster.Discovered}
@@ -123,9 +126,6 @@ func (s *survey) askEC2(ctx context.Context) error {
 		families := cluster.ListOf(discovered, instance.Families()...)
 		if len(s.families) > 0 && len(families.Items) > 1 {
 			families = cluster.ListOf(discovered, s.families...)
-		}
-		if len(families.Items) == 0 {
-			return errors.New("no ENI of this node has an address for pods\n\tassign secondary addresses or prefixes to one")
 		}
 		d = withFamilies(d, s.pool.Name, families)
 	}

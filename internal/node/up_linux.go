@@ -44,6 +44,11 @@ func up(ctx context.Context, r Request, out *Outcome) error {
 		return s.onlyKubelet(h)
 	}
 	want, err := s.plan(ctx)
+	if errors.Is(err, errBare) && h != nil && s.pool.Allocates() {
+		// The kubelet must start before the agent can.
+		out.note("no ENI has an address for pods yet, so this node's networking is left to the agent")
+		return s.onlyKubelet(h)
+	}
 	if err != nil {
 		return err
 	}

@@ -19,6 +19,8 @@ type Facts struct {
 	Members []Member
 	// MarkMask holds the adjacent mark bits that steering may use; zero means DefaultMarkMask.
 	MarkMask uint32
+	// Allocating means that an agent gets ENI addresses as pods need them, so that there may be none.
+	Allocating bool
 }
 
 // DefaultMarkMask avoids the bits of the VPC CNI (0x80), portmap (0x2000),

@@ -134,8 +134,8 @@ func (p *planner) blocks(f cluster.Family) ([]Block, error) {
 				blocks = append(blocks, Block{held, gateway})
 			}
 		}
-		if len(blocks) == 0 {
-			return nil, fmt.Errorf("no ENI of this node has an %s address for pods: assign secondary addresses or prefixes to one", f.Title())
+		if len(blocks) == 0 && !p.facts.Allocating {
+			return nil, fmt.Errorf("no ENI of this node has an %s address for pods: run `plumbline agent`, or assign secondary addresses or prefixes to one", f.Title())
 		}
 	case cluster.NodeLocal:
 		for _, r := range ranges {
