@@ -36,6 +36,9 @@ func (l *loop) observe(broken error) (mended []string) {
 		if closed := datapath.Shut(found.Plan); len(closed) > 0 {
 			broken = errors.Join(broken, errors.New(strings.Join(closed, "\n")))
 		}
+		if found.Plan.Network.Addresses == cluster.GCPAlias {
+			broken = errors.Join(broken, l.kernel.Swallowed(&found.Plan.Network))
+		}
 		if l.inStep {
 			l.settings = hashSettings(found.Plan, l.identity.Pool)
 		}

@@ -139,6 +139,8 @@ func addDirFlags(cmd *cobra.Command, dirs *node.Dirs) {
 	flags.StringVar(&dirs.CNIConf, "cni-conf-dir", "",
 		fmt.Sprintf("the `directory` for the CNI file (default %q, on Nomad %q)", node.KubernetesConfDir, node.NomadConfDir))
 	flags.StringVar(&dirs.CNIBin, "cni-bin-dir", node.DefaultBinDir, "the `directory` for the plugin")
+	flags.StringVar(&dirs.HostRoot, "host-root", "",
+		"the `directory` whose etc and run get the files that prepare the system for ENIs (default \"/\", unless another directory is given)")
 }
 
 func addKubeletFlags(cmd *cobra.Command, dirs *node.Dirs) {

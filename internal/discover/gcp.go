@@ -13,7 +13,8 @@ import (
 )
 
 // AliasRanges asks Compute Engine's metadata service for the alias ranges of the
-// node's first interface. Like Google's SDKs it obeys GCE_METADATA_HOST.
+// node's first interface, and last for its share of the interface's IPv6 range.
+// Like Google's SDKs it obeys GCE_METADATA_HOST.
 func AliasRanges(ctx context.Context) ([]netip.Prefix, error) {
 	ctx, cancel := context.WithTimeout(ctx, metadataLimit)
 	defer cancel()
@@ -25,6 +26,27 @@ func AliasRanges(ctx context.Context) ([]netip.Prefix, error) {
 			"gcp-alias addresses need a Compute Engine instance, or the range given with --pod-cidr", err)
 	}
 	return ranges, nil
+}
+
+// ipv6Block returns the first /112 of the interface's own /96, as GKE does, if it has one. No
+// alias is needed for that. The node's address is the block's base, which no pod gets.
+func ipv6Block(ctx context.Context, client *metadata.Client) ([]netip.Prefix, error) {
+	const item, bits = "instance/network-interfaces/0/ipv6s", 112
+	text, err := client.GetWithContext(ctx, item)
+	if _, absent := errors.AsType[metadata.NotDefinedError](err); err != nil && !absent {
+		return nil, err
+	}
+	for line := range strings.FieldsSeq(text) {
+		line, _, _ = strings.Cut(line, "/")
+		a, err := netip.ParseAddr(line)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", item, err)
+		}
+		if block := netip.PrefixFrom(a, bits); a.Is6() && block == block.Masked() {
+			return []netip.Prefix{block}, nil
+		}
+	}
+	return nil, nil
 }
 
 func aliasRanges(ctx context.Context, client *metadata.Client) ([]netip.Prefix, error) {
@@ -45,5 +67,6 @@ func aliasRanges(ctx context.Context, client *metadata.Client) ([]netip.Prefix, 
 		}
 		ranges = append(ranges, p)
 	}
-	return ranges, nil
+	own, err := ipv6Block(ctx, client)
+	return append(ranges, own...), err
 }

@@ -23,7 +23,7 @@ const pluginName = netconf.PluginName
 func (d Dirs) complete(confDir string) (Dirs, error) {
 	d = Dirs{
 		State: cmp.Or(d.State, DefaultStateDir), Run: cmp.Or(d.Run, DefaultRunDir),
-		CNIConf: cmp.Or(d.CNIConf, confDir), CNIBin: cmp.Or(d.CNIBin, DefaultBinDir),
+		CNIConf: cmp.Or(d.CNIConf, confDir), CNIBin: cmp.Or(d.CNIBin, DefaultBinDir), HostRoot: d.HostRoot,
 	}
 	for _, dir := range []*string{&d.State, &d.Run, &d.CNIConf, &d.CNIBin} {
 		absolute, err := filepath.Abs(*dir)

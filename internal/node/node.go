@@ -33,6 +33,8 @@ type Dirs struct {
 	CNIBin  string
 	// Kubelet is the kubelet's --config-dir, and KubeletEnv the file that holds its flags.
 	Kubelet, KubeletEnv string
+	// HostRoot is the directory that holds the system's etc and run, for the files that prepare it for ENIs.
+	HostRoot string
 }
 
 // A Request says what [Up] is to set up.

@@ -47,9 +47,15 @@ func up(ctx context.Context, r Request, out *Outcome) error {
 	if errors.Is(err, errBare) && h != nil && s.pool.Allocates() {
 		// The kubelet must start before the agent can.
 		out.note("no ENI has an address for pods yet, so this node's networking is left to the agent")
-		return s.onlyKubelet(h)
+		if err := s.onlyKubelet(h); err != nil {
+			return err
+		}
+		return s.onlyHost(ctx)
 	}
 	if err != nil {
+		return err
+	}
+	if err := s.checkLocalRoutes(want); err != nil {
 		return err
 	}
 	confDir := KubernetesConfDir
@@ -68,14 +74,16 @@ func up(ctx context.Context, r Request, out *Outcome) error {
 	if err != nil {
 		return err
 	}
+	forHost := s.hostFiles(dirs.hostRoot())
 	if r.DryRun {
 		out.Plan, out.PlanText = want, fmt.Sprintf("%s\n%s:\n%s", datapath.Describe(want), config.path, config.data)
+		out.PlanText += describeFiles(forHost)
 		if h != nil {
 			out.PlanText += "\n" + h.describe(forKubelet)
 		}
 		return nil
 	}
-	if err := apply(want, forKubelet, config, dirs, out); err != nil {
+	if err := apply(ctx, want, forHost, forKubelet, config, dirs, out); err != nil {
 		return err
 	}
 	if first := firstNetwork(dirs.CNIConf); first != conflistName && c.Orchestrator.V == cluster.Kubernetes {
@@ -101,13 +109,14 @@ func (s *survey) onlyKubelet(h *handOver) error {
 	return writeAll(files, s.out)
 }
 
-func apply(want *plan.Node, forKubelet []file, config file, dirs Dirs, out *Outcome) error {
+func apply(ctx context.Context, want *plan.Node, forHost, forKubelet []file, config file, dirs Dirs, out *Outcome) error {
 	plugin, err := pluginFile(dirs.CNIBin)
 	if err != nil {
 		return err
 	}
 	files := slices.DeleteFunc(append(forKubelet, plugin, config), file.current)
-	if err := errors.Join(checkWritable(dirs.State, "--state-dir"), checkWritable(dirs.Run, "--run-dir"), checkAll(files)); err != nil {
+	if err := errors.Join(checkWritable(dirs.State, "--state-dir"), checkWritable(dirs.Run, "--run-dir"), checkAll(files),
+		checkAll(slices.DeleteFunc(slices.Clone(forHost), file.current))); err != nil {
 		return err
 	}
 
@@ -117,6 +126,9 @@ func apply(want *plan.Node, forKubelet []file, config file, dirs Dirs, out *Outc
 		return err
 	}
 	out.Notes = append(out.Notes, datapath.Unreachable(want)...)
+	if err := prepareHost(ctx, dirs.hostRoot(), forHost, out); err != nil {
+		return err
+	}
 	return writeAll(files, out)
 }
 

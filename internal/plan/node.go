@@ -151,6 +151,10 @@ func (p *planner) blocks(f cluster.Family) ([]Block, error) {
 				return nil, fmt.Errorf("this node's block %s must lie in pods.cidrs (%s) and hold at least four addresses", b, prefixes.Join(ranges))
 			}
 		}
+		if len(blocks) == 0 && p.pods.Addresses.V == cluster.GCPAlias {
+			return nil, fmt.Errorf("this node has no %s block within pods.cidrs (%s): its interface has %s\n\tgive it an alias range there, or correct pods.cidrs",
+				f.Title(), prefixes.Join(ranges), cmp.Or(prefixes.Join(f.Ranges(p.facts.Blocks)), "none"))
+		}
 		if len(blocks) == 0 {
 			return nil, fmt.Errorf("this node has no %s block within pods.cidrs (%s)", f.Title(), prefixes.Join(ranges))
 		}

@@ -166,6 +166,8 @@ type Rule struct {
 //     RepliesFollow is set or the connection was DNATed.
 //  2. A packet from a pod to one of ViaPrimary gives it the first lane's mark.
 //  3. A packet from a pod gives it the mark of the lane that holds its source.
+//
+// A packet that belongs to no connection leaves by the lane that holds its source.
 type Steering struct {
 	Mask uint32 `json:"mask"`
 	// Lanes has the primary ENI first.

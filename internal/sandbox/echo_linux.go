@@ -167,3 +167,6 @@ func (h *Host) probe(network string, to netip.AddrPort, limit time.Duration) (ne
 	defer conn.Close()
 	return conn.Seen()
 }
+
+// Over talks to an [Host.Echo] server over a connection that is already open.
+func Over(conn net.Conn) *Conn { return &Conn{conn, patience} }

@@ -196,6 +196,7 @@ var (
 var (
 	New         = anyBit(ctState, "new", expr.CtStateBitNEW, expr.CmpOpNeq)
 	Invalid     = anyBit(ctState, "invalid", expr.CtStateBitINVALID, expr.CmpOpNeq)
+	Unconnected = anyBit(ctState, "invalid,untracked", expr.CtStateBitINVALID|expr.CtStateBitUNTRACKED, expr.CmpOpNeq)
 	Established = anyBit(ctState, "established,related", expr.CtStateBitESTABLISHED|expr.CtStateBitRELATED, expr.CmpOpNeq)
 	DNATed      = anyBit(ctStatus, "dnat", statusDNAT, expr.CmpOpNeq)
 	NotDNATed   = anyBit(ctStatus, "& dnat == 0", statusDNAT, expr.CmpOpEq)
