@@ -82,6 +82,17 @@ func (r *ruleset) dropIns(networks []*plan.DropIn) {
 	r.isolate(networks)
 }
 
+// spareDropIns keeps the rest of the chain, which knows a network's pods by their
+// range, from pods on Nomad's bridge. By default the two have the same range.
+func (r *ruleset) spareDropIns(chain string, plans []*plan.Node) {
+	if n := len(dropIns(plans)); n == 0 || n == len(plans) {
+		return
+	}
+	for _, f := range cluster.Families() {
+		r.rule(chain, nft.Source(f).In(masqueradedSet.of(f)), nft.Return)
+	}
+}
+
 // guardLoopback closes what route_localnet opens, which ports mapped on 127.0.0.1 need.
 func (r *ruleset) guardLoopback(d *plan.DropIn) {
 	const guard = "guard"

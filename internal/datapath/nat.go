@@ -69,6 +69,7 @@ func (r *ruleset) sourceNAT(plans []*plan.Node) {
 			r.set(nft.Set{Name: hairpinOnSet.of(f), Key: key}, nft.Set{Name: hairpinOffSet.of(f), Key: key})
 		}
 	}
+	r.spareDropIns(leaving, plans)
 	hooked := false
 	for _, p := range plans {
 		network := &p.Network
@@ -82,6 +83,7 @@ func (r *ruleset) sourceNAT(plans []*plan.Node) {
 			}
 			if !hooked {
 				r.hook(noHairpin, nft.Filter, nft.Forward, 0)
+				r.spareDropIns(noHairpin, plans)
 				hooked = true
 			}
 			refused := []nft.Term{fromPod, toSelf(f), nft.PacketMark.Is(0, kubeProxyMark)}

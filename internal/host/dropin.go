@@ -287,6 +287,17 @@ func alreadyOpen(dirs Dirs, call Call, firewall plan.Firewall) *plan.Node {
 	return nil
 }
 
+// IsDropInBridge reports whether the drop-in has put pods on the link in this boot. It takes no lock.
+func IsDropInBridge(dirs Dirs, link string) bool {
+	var n node
+	n.findLeases(dirs)
+	here, err := currentEpoch()
+	if err != nil || n.record.read(n.leases.Dir, here.boot) != nil {
+		return false
+	}
+	return slices.ContainsFunc(n.record.Standalone, func(p *plan.Node) bool { return p.Network.DropIn != nil && p.Network.DropIn.Bridge == link })
+}
+
 // HasFirewalld reports whether firewalld keeps rules on this node.
 func HasFirewalld() (bool, error) {
 	kernel, err := datapath.Open()

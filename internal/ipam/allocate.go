@@ -31,7 +31,7 @@ func (s Store) Free(network string, stack *plan.Stack) (netip.Addr, error) {
 	text, _ := os.Readlink(s.cursorPath(network, stack))
 	cursor, _ := netip.ParseAddr(text)
 	for a := range round(stack.Blocks, cursor) {
-		if holder, err := s.AddressHolder(a); holder == nil {
+		if holder, err := s.AddressHolder(a); err != nil || holder == nil && !onNomadsBridge(a) {
 			return a, err
 		}
 	}
@@ -40,6 +40,13 @@ func (s Store) Free(network string, stack *plan.Stack) (netip.Addr, error) {
 		blocks = append(blocks, b.Prefix)
 	}
 	return netip.Addr{}, fmt.Errorf("%w in %s of network %q", ErrExhausted, prefixes.Join(blocks), network)
+}
+
+// onNomadsBridge reports whether host-local has given the address to an allocation in bridge
+// mode. The default range is the same as ours, and our route to a pod would take its traffic.
+func onNomadsBridge(a netip.Addr) bool {
+	_, err := os.Lstat("/var/lib/cni/networks/nomad/" + a.String())
+	return err == nil
 }
 
 // Advance records that the address was handed out.

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
+	"github.com/plumbline-cni/plumbline/internal/host"
 	"github.com/plumbline-cni/plumbline/internal/plan"
 	"github.com/plumbline-cni/plumbline/internal/prefixes"
 )
@@ -60,7 +61,14 @@ func (s *survey) fitBlocks(facts plan.Facts, want *plan.Node, problems *cluster.
 	}
 	for _, link := range facts.Links {
 		for _, a := range link.Addresses {
-			if i := slices.IndexFunc(blocks, a.Overlaps); i >= 0 {
+			switch i := slices.IndexFunc(blocks, a.Overlaps); {
+			case i < 0:
+			// Both default to one range on Nomad. They share their leases, and each routed pod has its own route.
+			case want.Network.Link == cluster.Routed && want.Network.Addresses == cluster.NodeLocal &&
+				host.IsDropInBridge(host.Dirs{State: s.Dirs.State, Run: s.Dirs.Run}, link.Name):
+				s.out.note("the pod block %s overlaps the drop-in's bridge %s, whose pods reach the others only by mapped ports: give pods.cidrs another range to lift that",
+					blocks[i], link.Name)
+			default:
 				problems.Addf(s.pool.Pods.CIDRs.Pos, "give pods a range that the node's networks don't use",
 					"the pod block %s overlaps %s on %s", blocks[i], a.Masked(), link.Name)
 			}

@@ -71,7 +71,11 @@ func (h *Host) Start(name string, c Command) *Daemon {
 	h.tb.Cleanup(func() {
 		d.Stop(syscall.SIGKILL)
 		if lines := strings.Split(d.Output(), "\n"); h.tb.Failed() {
-			h.tb.Logf("%s ended its log with:\n%s", name, strings.Join(lines[max(0, len(lines)-15):], "\n"))
+			var end strings.Builder
+			for _, line := range lines[max(0, len(lines)-15):] {
+				fmt.Fprintf(&end, "%.400s\n", line)
+			}
+			h.tb.Logf("%s ended its log with:\n%s", name, &end)
 		}
 	})
 	return d

@@ -238,6 +238,21 @@ func TestDropInSharesANodeWithOurOwnNetwork(t *testing.T) {
 	}
 }
 
+func TestNodeUpGoesOnOnceTheDropInSharesItsRange(t *testing.T) {
+	r := newRig(t)
+	nomad := r.dropIn(r.nomadList("", "", ""))
+	r.up("cidrs: [10.88.0.0/24]")
+	pod := r.add(nomad, r.pod(80))
+	r.up("cidrs: [10.88.0.0/24], hairpin: false, masquerade: false")
+	r.serves(pod, 80)
+}
+
+func TestAnAddressOnNomadsOwnBridgeIsNotGivenAgain(t *testing.T) {
+	r := newRig(t)
+	sandbox.WriteFile(t, "/var/lib/cni/networks/nomad/10.89.77.2", "allocation\r\neth0")
+	r.wantAddrs(r.add(r.network(`"cidrs": ["10.89.77.0/24"]`), r.pod()).addrs, rigAddrs("10.89.77.3"))
+}
+
 func TestDropInGivesUpOnAHeldLock(t *testing.T) {
 	r := newRig(t)
 	nomad := r.dropIn(r.nomadList("", "", ""))

@@ -34,7 +34,7 @@ func TestMasqAgentHoldsOverABootTimeChain(t *testing.T) {
 			if got := r.node.Exec(sandbox.Command{Args: []string{restore}, Stdin: bootChain}); got.Code != 0 {
 				t.Fatal(got.Stderr)
 			}
-			r.write(r.config, "nonMasqueradeCIDRs: [45.0.0.0/8, 172.16.0.0/12, 100.64.0.0/10]")
+			sandbox.WriteFile(t, r.config, "nonMasqueradeCIDRs: [45.0.0.0/8, 172.16.0.0/12, 100.64.0.0/10]")
 			got := r.node.Exec(sandbox.Command{Args: r.args("--once", "--masq-chain", "IP-MASQ")})
 			if warned := strings.Contains(got.Stderr, "--pod-cidr"); got.Code != 0 || warned != strings.Contains(restore, "nft") {
 				t.Errorf("exit %d: %s", got.Code, got.Stderr)
@@ -60,7 +60,7 @@ func TestMasqAgentsRulesDoNotGrowAndCanBeSaved(t *testing.T) {
 		for i := range lines {
 			lines[i] = fmt.Sprintf("- 11.%d.%d.0/25", i>>8, i&255)
 		}
-		r.write(r.config, text+strings.Join(lines, "\n"))
+		sandbox.WriteFile(t, r.config, text+strings.Join(lines, "\n"))
 		r.once("--pod-cidr", "10.4.0.0/14", "--enable-ipv6", "--to-ports", "2000-2999,5000")
 		listings = append(listings, r.node.Run("nft", "--terse", "list", "ruleset"))
 	}

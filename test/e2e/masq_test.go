@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -56,13 +55,6 @@ func newMasqRig(t *testing.T) *masqRig {
 	return r
 }
 
-func (r *masqRig) write(path, text string) {
-	r.t.Helper()
-	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(text), 0o644)); err != nil {
-		r.t.Fatal(err)
-	}
-}
-
 func (r *masqRig) args(flags ...string) []string {
 	return append([]string{sandbox.Plumbline(r.t), "masq-agent", "--config", r.config}, flags...)
 }
@@ -95,15 +87,6 @@ func (r *masqRig) want(when string, masqueraded ...string) {
 	}
 }
 
-func (r *masqRig) await(what string, holds func() bool) {
-	r.t.Helper()
-	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(100 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			r.t.Fatalf("waited in vain for %s", what)
-		}
-	}
-}
-
 func TestMasqAgentTakesTheOriginalsFileAndFlags(t *testing.T) {
 	r := newMasqRig(t)
 	r.want("before")
@@ -120,7 +103,7 @@ func TestMasqAgentTakesTheOriginalsFileAndFlags(t *testing.T) {
 		{"nonMasqueradeCIDRs: [0.0.0.0/0]\nmasqueradeCIDRs: [192.168.1.0/24, 169.254.7.7/32]", "", []string{masqPrivate, masqLinkLocal}},
 	} {
 		if c.file != "" {
-			r.write(r.config, c.file)
+			sandbox.WriteFile(t, r.config, c.file)
 		}
 		r.once(strings.Fields(c.flags)...)
 		r.want(c.file+c.flags, c.want...)
@@ -134,11 +117,11 @@ func TestMasqAgentTakesTheOriginalsFileAndFlags(t *testing.T) {
 
 func TestMasqAgentMergesADirectory(t *testing.T) {
 	r := newMasqRig(t)
-	r.write(filepath.Join(r.config, "other"), "nonMasqueradeCIDRs: [45.0.0.0/8]")
+	sandbox.WriteFile(t, filepath.Join(r.config, "other"), "nonMasqueradeCIDRs: [45.0.0.0/8]")
 	r.once()
 	r.want("with no file that matches", masqReserved, masqPublic)
-	r.write(filepath.Join(r.config, "ip-masq-agent"), "nonMasqueradeCIDRs: [192.168.0.0/16]\nmasqLinkLocal: true")
-	r.write(filepath.Join(r.config, "ip-masq-agent-reconciled"), "nonMasqueradeCIDRs: [100.64.0.0/10]\nmasqLinkLocal: false")
+	sandbox.WriteFile(t, filepath.Join(r.config, "ip-masq-agent"), "nonMasqueradeCIDRs: [192.168.0.0/16]\nmasqLinkLocal: true")
+	sandbox.WriteFile(t, filepath.Join(r.config, "ip-masq-agent-reconciled"), "nonMasqueradeCIDRs: [100.64.0.0/10]\nmasqLinkLocal: false")
 	r.once("--resync-interval", "30")
 	r.want("with two", masqOtherPrivate, masqPublic, masqLinkLocal)
 }
@@ -154,7 +137,7 @@ func TestMasqAgentRefusesABadFileWhole(t *testing.T) {
 		"nonMasqueradeCIDRs: [45.0.0.0/8":                               "ip-masq-agent:",
 		"- 45.0.0.0/8":                                                  "ip-masq-agent:1",
 	} {
-		r.write(r.config, text)
+		sandbox.WriteFile(t, r.config, text)
 		if got := r.node.Exec(sandbox.Command{Args: r.args("--once")}); got.Code != 2 || !strings.Contains(got.Stderr, want) {
 			t.Errorf("%q: exit %d, want 2 and %q in: %s", text, got.Code, want, got.Stderr)
 		}
@@ -169,7 +152,7 @@ func TestMasqAgentTakesAHundredThousandRanges(t *testing.T) {
 	for i := range 99_999 {
 		fmt.Fprintf(&text, "- 11.%d.%d.%d/32\n", i>>15, i>>7&255, i&127*2)
 	}
-	r.write(r.config, text.String())
+	sandbox.WriteFile(t, r.config, text.String())
 	r.once()
 	r.want("with all of them", masqPrivate, masqOtherPrivate, masqReserved)
 }
@@ -211,24 +194,21 @@ func TestMasqAgentFollowsAConfigMap(t *testing.T) {
 	publish := func(text string) {
 		versions++
 		version := fmt.Sprint("..", versions)
-		r.write(filepath.Join(dir, version, "ip-masq-agent"), text)
+		sandbox.WriteFile(t, filepath.Join(dir, version, "ip-masq-agent"), text)
 		if err := errors.Join(os.Symlink(version, dir+"/..new"), os.Rename(dir+"/..new", dir+"/..data")); err != nil {
 			t.Fatal(err)
 		}
 	}
 	awaitRules := func(masqueraded ...string) {
 		t.Helper()
-		r.await(fmt.Sprint(masqueraded), func() bool { return r.masqueraded() == strings.Join(masqueraded, " ") })
+		sandbox.Await(t, fmt.Sprint(masqueraded), func() error {
+			if got := r.masqueraded(); got != strings.Join(masqueraded, " ") {
+				return fmt.Errorf("masqueraded are [%s]", got)
+			}
+			return nil
+		})
 	}
-	log, err := os.Create(filepath.Join(t.TempDir(), "log"))
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer log.Close()
-	args := r.args("--resync-interval=1")
-	agent := exec.CommandContext(t.Context(), args[0], args[1:]...)
-	agent.Stderr = log
-	r.node.Must(agent.Start)
+	agent := r.node.Start("masq-agent", sandbox.Command{Args: r.args("--resync-interval=1")})
 	awaitRules(masqReserved, masqPublic)
 	open, err := r.pod.Dial("tcp", netip.MustParseAddrPort(masqPublic+":80"))
 	if err != nil {
@@ -248,16 +228,13 @@ func TestMasqAgentFollowsAConfigMap(t *testing.T) {
 	}
 
 	publish("nonMasqueradeCIDRs: [0.0.0.0]")
-	r.await("the bad file to be reported", func() bool {
-		text, _ := os.ReadFile(log.Name())
-		return strings.Contains(string(text), "ip-masq-agent:1:22")
-	})
+	agent.AwaitLine("ip-masq-agent:1:22")
 	r.want("with a bad file", masqOtherPrivate)
 	r.node.Run(r.args("--remove")...)
 	awaitRules(masqOtherPrivate)
 
-	if err := errors.Join(agent.Process.Signal(syscall.SIGTERM), agent.Wait()); err != nil {
-		t.Errorf("stop the agent: %v", err)
+	if code := agent.Stop(syscall.SIGTERM); code != 0 {
+		t.Errorf("the agent's exit code is %d", code)
 	}
 	r.want("once it has stopped", masqOtherPrivate)
 }

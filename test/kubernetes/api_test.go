@@ -51,7 +51,7 @@ type controlPlane struct {
 	t       *testing.T
 	dir     string
 	args    []string
-	server  *daemon
+	server  *sandbox.Daemon
 	client  *http.Client
 	members int
 }
@@ -75,7 +75,7 @@ func startAPI(t *testing.T, services string, dns ...string) *controlPlane {
 	c.hub.Forward()
 
 	const etcd = "http://127.0.0.1:2379"
-	start(t, c.hub, "etcd", "etcd", "--data-dir", dir+"/etcd", "--listen-client-urls", etcd, "--advertise-client-urls", etcd)
+	start(c.hub, "etcd", "etcd", "--data-dir", dir+"/etcd", "--listen-client-urls", etcd, "--advertise-client-urls", etcd)
 	key := c.writeSigningKey()
 	c.args = []string{
 		"kube-apiserver", "--etcd-servers", etcd, "--cert-dir", dir, "--bind-address", "::", "--advertise-address", address,
@@ -91,10 +91,10 @@ func startAPI(t *testing.T, services string, dns ...string) *controlPlane {
 	return c
 }
 
-// startServer also brings the API server back, after c.server.stop.
+// startServer also brings the API server back, after c.server.Stop.
 func (c *controlPlane) startServer(t *testing.T) {
 	t.Helper()
-	c.server = start(c.t, c.hub, "kube-apiserver", c.args...)
+	c.server = start(c.hub, "kube-apiserver", c.args...)
 	roots := x509.NewCertPool()
 	await(t, "the API server's certificate", func() error {
 		if text, err := os.ReadFile(c.ca); err != nil || strings.Count(string(text), "END CERTIFICATE") < 2 || !roots.AppendCertsFromPEM(text) {

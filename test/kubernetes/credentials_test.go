@@ -33,18 +33,18 @@ func (s *site) testBadCredentials(t *testing.T) {
 		"403 Forbidden":                    read(stranger),
 	} {
 		dir := t.TempDir()
-		agent := start(t, host, "agent", sandbox.Plumbline(t), "agent", writeFile(t, dir+"/spec.yaml", clusterSpec),
+		agent := start(host, "agent", sandbox.Plumbline(t), "agent", writeFile(t, dir+"/spec.yaml", clusterSpec),
 			"--kubeconfig", writeFile(t, dir+"/kubeconfig", kubeconfig), "--node-name", name,
 			"--state-dir", dir+"/state", "--run-dir", t.TempDir(), "--cni-conf-dir", dir+"/conf", "--cni-bin-dir", dir+"/bin")
 		await(t, "the agent to say "+says, func() error {
-			if !strings.Contains(agent.output(), says) {
-				return fmt.Errorf("it said:\n%s", agent.output())
+			if !strings.Contains(agent.Output(), says) {
+				return fmt.Errorf("it said:\n%s", agent.Output())
 			}
 			return nil
 		})
-		agent.stop()
-		if strings.Contains(agent.output(), tokenOf("")) {
-			t.Errorf("a token is in the log:\n%s", agent.output())
+		agent.Stop(os.Kill)
+		if strings.Contains(agent.Output(), tokenOf("")) {
+			t.Errorf("a token is in the log:\n%s", agent.Output())
 		}
 		if entries, err := os.ReadDir(dir); err != nil || len(entries) != 2 || host.Run("nft", "list", "ruleset") != "" {
 			t.Errorf("after %q the node has been changed: %v, %v", says, entries, err)

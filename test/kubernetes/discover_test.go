@@ -80,7 +80,7 @@ func testFaults(t *testing.T, c *controlPlane, h *sandbox.Host) {
 		"<nil> <nil> <nil> <nil>")
 	c.remove(t, "/api/v1/namespaces/kube-system/services/kube-dns")
 	discover(t, h, nil, own, 1, "no Service kube-dns")
-	c.server.stop()
+	c.server.Stop(os.Kill)
 	discover(t, h, nil, own, 1, "is unreachable")
 }
 
@@ -107,7 +107,7 @@ func testEKSToken(t *testing.T, c *controlPlane, h *sandbox.Host) {
 		return nil
 	})
 	t.Cleanup(webhook.Close)
-	c.server.stop()
+	c.server.Stop(os.Kill)
 	c.args = append(c.args, "--authentication-token-webhook-config-file", writeFile(t, c.dir+"/webhook.conf", encode(object{
 		"apiVersion": "v1", "kind": "Config", "current-context": "webhook",
 		"contexts": []object{{"name": "webhook", "context": object{"cluster": "webhook"}}},
@@ -165,7 +165,7 @@ func (c *cluster) testHandOver(t *testing.T) {
 	}
 	unpinned := n.startKubelet()
 	awaitNode("110", "192.168.7.10")
-	unpinned.stop()
+	unpinned.Stop(os.Kill)
 
 	// No flag names a kubeconfig or a directory: these are where kubeadm's packages have them.
 	kubeconfig, err := os.ReadFile(c.kubeconfig(t, n.name))

@@ -10,12 +10,9 @@
 package kubernetes_test
 
 import (
-	"fmt"
 	"net/netip"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
@@ -53,51 +50,8 @@ func writeFile(t *testing.T, path, text string) string {
 	return path
 }
 
-// A daemon is a program that runs until it is stopped or its test ends.
-type daemon struct {
-	cmd *exec.Cmd
-	log string
-}
-
-// start runs a program in a host, without the machine's environment. A failed test shows the end of its log.
-func start(t *testing.T, h *sandbox.Host, name string, args ...string) *daemon {
-	t.Helper()
-	log, err := os.CreateTemp("/var/log", name)
-	must(t, err)
-	defer log.Close()
-	d := &daemon{exec.Command(args[0], args[1:]...), log.Name()}
-	d.cmd.Env, d.cmd.Dir = []string{"PATH=" + os.Getenv("PATH"), "HOME=/run"}, "/run"
-	d.cmd.Stdout, d.cmd.Stderr = log, log
-	must(t, h.Do(d.cmd.Start))
-	t.Cleanup(func() {
-		d.stop()
-		if t.Failed() {
-			t.Logf("%s ended its log with:\n%s", name, lastLines(d.output(), 8))
-		}
-	})
-	return d
-}
-
-func (d *daemon) stop() {
-	_ = d.cmd.Process.Kill() // it may have ended
-	_ = d.cmd.Wait()
-}
-
-func (d *daemon) output() string {
-	text, err := os.ReadFile(d.log)
-	if err != nil {
-		return err.Error()
-	}
-	return string(text)
-}
-
-func lastLines(text string, n int) string {
-	lines := strings.Split(strings.TrimSpace(text), "\n")
-	var b strings.Builder
-	for _, line := range lines[max(0, len(lines)-n):] {
-		fmt.Fprintf(&b, "%.400s\n", line)
-	}
-	return b.String()
+func start(h *sandbox.Host, name string, args ...string) *sandbox.Daemon {
+	return h.Start(name, sandbox.Command{Args: args, Env: []string{"HOME=/run"}})
 }
 
 // at is where an echo server with that address listens.

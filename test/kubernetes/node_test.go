@@ -36,12 +36,12 @@ func startCluster(t *testing.T) *cluster {
 	t.Helper()
 	c := &cluster{controlPlane: startAPI(t, serviceRanges, dns4, dns6), images: []string{buildBusybox(t)}}
 	common := []string{"--kubeconfig", c.kubeconfig(t, admin), "--leader-elect=false", "--secure-port", "0"}
-	start(t, c.hub, "kube-controller-manager", append([]string{
+	start(c.hub, "kube-controller-manager", append([]string{
 		"kube-controller-manager", "--allocate-node-cidrs", "--cluster-cidr", podRanges, "--service-cluster-ip-range", serviceRanges,
 		"--root-ca-file", c.ca, "--flex-volume-plugin-dir", c.dir + "/flex", "--node-monitor-grace-period", "1h",
 		"--controllers", "daemonset,endpointslice,nodeipam,nodelifecycle,root-ca-cert-publisher,serviceaccount",
 	}, common...)...)
-	start(t, c.hub, "kube-scheduler", append([]string{"kube-scheduler"}, common...)...)
+	start(c.hub, "kube-scheduler", append([]string{"kube-scheduler"}, common...)...)
 	return c
 }
 
@@ -89,7 +89,7 @@ func (c *cluster) addNode(t *testing.T) *node {
 	t.Helper()
 	n := &node{t: t, cluster: c}
 	n.name, n.Host, n.addresses = c.join(t)
-	n.holder = start(t, n.Host, n.name, "unshare", "--mount", "--uts", "sh", "-ec", becomeNode, "sh", n.name).cmd.Process.Pid
+	n.holder = start(n.Host, n.name, "unshare", "--mount", "--uts", "sh", "-ec", becomeNode, "sh", n.name).Pid
 	n.awaitFile(t, "/run/is-node")
 	writeFile(t, n.path("/etc/containerd/config.toml"), containerdConfig)
 	n.start("containerd")
@@ -113,16 +113,16 @@ func (n *node) command(args ...string) []string {
 	return append([]string{"nsenter", "--target", strconv.Itoa(n.holder), "--mount", "--uts"}, args...)
 }
 
-func (n *node) start(args ...string) *daemon {
+func (n *node) start(args ...string) *sandbox.Daemon {
 	n.t.Helper()
-	return start(n.t, n.Host, n.name+"-"+filepath.Base(args[0]), n.command(args...)...)
+	return start(n.Host, n.name+"-"+filepath.Base(args[0]), n.command(args...)...)
 }
 
 // kubeletDropIns is the kubelets' --config-dir.
 const kubeletDropIns = "/etc/kubernetes/kubelet.conf.d"
 
 // startKubelet gives pods a DNS address that no Service has, unless a drop-in or flag says otherwise.
-func (n *node) startKubelet(flags ...string) *daemon {
+func (n *node) startKubelet(flags ...string) *sandbox.Daemon {
 	n.t.Helper()
 	var files unix.Rlimit
 	must(n.t, unix.Getrlimit(unix.RLIMIT_NOFILE, &files))

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"sync"
 	"syscall"
@@ -25,7 +26,7 @@ func (s *site) keepConnections(t *testing.T) {
 	afterRestart(t, func() { s.install(t, clusterSpec) }, s.n1, s.n2)
 	s.kubectl(t, "", "-n", "kube-system", "rollout", "status", "daemonset/plumbline", "--timeout", patience.String())
 
-	s.server.stop()
+	s.server.Stop(os.Kill)
 	await(t, "the agent to miss the API server", logged(s.n1, "is unreachable"))
 	crashing := s.n1.agent()
 	if crashing == 0 {
