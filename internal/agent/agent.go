@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
+	"github.com/plumbline-cni/plumbline/internal/enforce"
 	"github.com/plumbline-cni/plumbline/internal/node"
 	"github.com/plumbline-cni/plumbline/internal/plan"
 )
@@ -44,6 +45,8 @@ type Config struct {
 	MembersFile string
 	// Orchestrator may be nil.
 	Orchestrator Orchestrator
+	// Policies, which may be nil, is asked only while networkPolicy is on.
+	Policies enforce.Source
 	// Prepare, if not nil, runs before each setting up, and says what it changed.
 	Prepare func(node.Dirs) (changes []string, err error)
 
@@ -78,6 +81,8 @@ type Capabilities struct {
 	Hairpin bool
 	// JobHairpin means that a Nomad job may choose hairpin for itself. It is not among the labels.
 	JobHairpin bool
+	// Policy means that NetworkPolicy is in force.
+	Policy bool
 	// Families has the primary first. Masquerade lists those of them that are masqueraded.
 	Families, Masquerade []cluster.Family
 	MTU                  int
@@ -95,6 +100,8 @@ const (
 	FamiliesKey Key = "families"
 	MTUKey      Key = "mtu"
 	SettingsKey Key = "settings"
+	// PolicyKey is true, or else absent.
+	PolicyKey Key = "network-policy"
 )
 
 // FamilyKey says whether pods have the family.
@@ -107,6 +114,9 @@ func MasqueradeKey(f cluster.Family) Key { return Key("masquerade-" + f) }
 func (c Capabilities) Labels() map[Key]string {
 	labels := map[Key]string{
 		ReadyKey: strconv.FormatBool(c.Ready), HairpinKey: strconv.FormatBool(c.Hairpin), SettingsKey: c.Settings, MTUKey: "",
+	}
+	if labels[PolicyKey] = ""; c.Policy {
+		labels[PolicyKey] = "true"
 	}
 	if c.MTU > 0 {
 		labels[MTUKey] = strconv.Itoa(c.MTU)

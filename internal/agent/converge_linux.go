@@ -118,6 +118,11 @@ func (l *loop) setUp(ctx context.Context, s *Spec) (changes []string, err error)
 	if r.Instance, err = l.offered(ctx, s, id.Pool, ours); err != nil {
 		return nil, err
 	}
+	if ours && id.Pool.Pods.NetworkPolicy.V && len(cluster.PolicyRefusals(s.Cluster, &id.Pool.Pods)) == 0 {
+		if err := l.preparePolicy(ctx); err != nil {
+			return nil, err
+		}
+	}
 	if ours && l.Prepare != nil {
 		if changes, err = l.Prepare(r.Dirs); err != nil {
 			return changes, err

@@ -10,6 +10,7 @@ import (
 
 	"github.com/plumbline-cni/plumbline/internal/datapath"
 	"github.com/plumbline-cni/plumbline/internal/discover"
+	"github.com/plumbline-cni/plumbline/internal/enforce"
 	"github.com/plumbline-cni/plumbline/internal/filestate"
 	"github.com/plumbline-cni/plumbline/internal/node"
 	"github.com/plumbline-cni/plumbline/internal/plan"
@@ -53,6 +54,11 @@ type loop struct {
 	// rules identifies the kernel's rules as they were before the last full pass looked at them.
 	rules string
 
+	// enforcer runs while networkPolicy is on. It sends to policyNews when policy comes into force, or ceases to be.
+	enforcer       *enforce.Enforcer
+	policyNews     chan struct{}
+	policyStarting bool
+
 	// settings is the hash of the last spec that was applied.
 	settings string
 	report   Report
@@ -78,6 +84,7 @@ func (l *loop) run(ctx context.Context) {
 			l.status.forget(specPart)
 			l.readSpec()
 			l.reloadMembers()
+		case <-l.policyNews:
 		case <-l.roster.wake:
 			if l.membersPass() {
 				continue
@@ -229,7 +236,7 @@ func (l *loop) fullPass(ctx context.Context, asked bool) time.Duration {
 	}
 	l.rules = l.rulesNow()
 	l.tellMembers()
-	changes = append(changes, l.observe(broken)...)
+	changes = append(changes, l.observe(ctx, broken)...)
 	onlyStored := l.patched && len(changes) == 1
 	l.patched = false
 	drift := len(changes) > 0 && !onlyStored && !asked && !more && len(heard) == 0 && wasInStep == l.inStep
@@ -276,9 +283,9 @@ func (l *loop) tellMembers() bool {
 }
 
 // post hands the report to the orchestrator. After a restart, the claims of a whole
-// node stand until it is known who the node is, so that they don't flicker.
+// node stand until it is known who the node is and what the policies are, so that they don't flicker.
 func (l *loop) post() {
-	if l.good != nil || l.waiting == "" || !l.report.Ready {
+	if !l.policyStarting && (l.good != nil || l.waiting == "" || !l.report.Ready) {
 		l.reports.post(l.report)
 	}
 }

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -21,7 +22,7 @@ import (
 
 // observe reads the capabilities back and posts them. It is told why the node could
 // not be repaired, if so, and returns what it mended of the pods' links.
-func (l *loop) observe(broken error) (mended []string) {
+func (l *loop) observe(ctx context.Context, broken error) (mended []string) {
 	var found host.Status
 	if !errors.Is(broken, host.ErrBusy) { // or it would wait for the lock all over again
 		var err error
@@ -47,11 +48,13 @@ func (l *loop) observe(broken error) (mended []string) {
 	l.status.pods.Set(float64(found.Pods))
 
 	c := Capabilities{Hairpin: found.Hairpin, Families: found.Families, Masquerade: found.Masquerade, MTU: found.MTU}
-	unready := broken
+	unenforced := l.observePolicy(ctx, found.Plan)
+	c.Policy = found.Plan != nil && found.Plan.Network.Policy && unenforced == nil && !datapath.TouchesPolicy(found.Damaged)
+	unready := cmp.Or(broken, unenforced)
 	switch {
 	case l.foreign():
 		c = Capabilities{} // and the agent has done all that it is here for
-	case broken != nil:
+	case unready != nil:
 	case found.Plan == nil && l.waiting != "":
 		unready = l.waiting
 	case found.Plan == nil:

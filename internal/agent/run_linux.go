@@ -43,6 +43,7 @@ func Run(ctx context.Context, c Config) error {
 		helpers.Go(func() { o.Watch(ctx, roster) })
 		helpers.Go(func() { publish(ctx, o, l.reports, l.status) })
 	}
+	defer l.stopEnforcer()
 	l.run(ctx)
 	c.Log.Info("stopping; the node stays as it is")
 	return nil
@@ -52,6 +53,7 @@ func newLoop(c Config) (_ *loop, err error) {
 	l := &loop{Config: c, status: newStatus(c.Log), reports: make(mailbox, 1), files: c.Spec.files, next: c.Spec, members: newMembership(bounds{})}
 	l.roster = newRoster(func(err error) { l.status.outcome(membersPart, err) })
 	l.allocation = newAllocation(l.status)
+	l.policyNews, l.Request.Enforced = make(chan struct{}, 1), c.Policies != nil
 	l.describe(c.Spec)
 	if l.Request.Dirs, err = c.Request.Dirs.For(c.Spec.Cluster.Orchestrator.V); err != nil {
 		return nil, err

@@ -19,12 +19,14 @@ import (
 type part struct{ name, failed, recovered string }
 
 var (
-	specPart    = part{"spec", "cannot use the spec; keeping the last good state", "the spec is good again"}
-	membersPart = part{"members", "cannot learn of the nodes; keeping the last good state", "the nodes are known again"}
-	nodePart    = part{"node", "cannot set the node up; keeping the last good state", "the node is set up"}
-	kernelPart  = part{"kernel", "cannot repair the node; withdrawing what is no longer true", "the node is whole again"}
-	ec2Part     = part{"ec2", "cannot keep the pool of ENI addresses; trying again", "the pool of ENI addresses is kept again"}
-	publishPart = part{"publish", "cannot publish this node's capabilities; trying again", "this node's capabilities are published again"}
+	specPart     = part{"spec", "cannot use the spec; keeping the last good state", "the spec is good again"}
+	membersPart  = part{"members", "cannot learn of the nodes; keeping the last good state", "the nodes are known again"}
+	nodePart     = part{"node", "cannot set the node up; keeping the last good state", "the node is set up"}
+	kernelPart   = part{"kernel", "cannot repair the node; withdrawing what is no longer true", "the node is whole again"}
+	policyPart   = part{"policy", "cannot put NetworkPolicy in force; new pods wait", "NetworkPolicy is in force again"}
+	policiesPart = part{"policies", "cannot learn of all policies, namespaces and pods; keeping the last good state", "the policies, namespaces and pods are known again"}
+	ec2Part      = part{"ec2", "cannot keep the pool of ENI addresses; trying again", "the pool of ENI addresses is kept again"}
+	publishPart  = part{"publish", "cannot publish this node's capabilities; trying again", "this node's capabilities are published again"}
 )
 
 // stuckAfter exceeds all the deadlines in one pass.
@@ -35,12 +37,13 @@ type status struct {
 	log      *slog.Logger
 	registry *prometheus.Registry
 
-	passes, errors        *prometheus.CounterVec
-	seconds               *prometheus.HistogramVec
-	failing, claims, info *prometheus.GaugeVec
-	repairs, reloads      prometheus.Counter
-	mtu, pods             prometheus.Gauge
-	members, refused      prometheus.Gauge
+	passes, errors           *prometheus.CounterVec
+	seconds                  *prometheus.HistogramVec
+	failing, claims, info    *prometheus.GaugeVec
+	repairs, reloads         prometheus.Counter
+	mtu, pods                prometheus.Gauge
+	members, refused         prometheus.Gauge
+	badPolicies, unknownPods prometheus.Gauge
 
 	mu       sync.Mutex // guards all below
 	failures map[part]string
@@ -72,7 +75,9 @@ func newStatus(log *slog.Logger) *status {
 	s.pods = gauge("pods", "Pods attached on this node.").WithLabelValues()
 	s.members = gauge("members", "Other nodes whose claims are believed.").WithLabelValues()
 	s.refused = gauge("members_refused", "Other nodes whose claims are refused.").WithLabelValues()
-	for _, p := range []part{specPart, membersPart, nodePart, kernelPart, ec2Part, publishPart} {
+	s.badPolicies = gauge("policies_invalid", "NetworkPolicies that cannot be read, and so allow nothing.").WithLabelValues()
+	s.unknownPods = gauge("pods_unknown", "Pods on this node that are closed, as their Pod is not known.").WithLabelValues()
+	for _, p := range []part{policyPart, policiesPart, specPart, membersPart, nodePart, kernelPart, ec2Part, publishPart} {
 		s.errors.WithLabelValues(p.name)
 		s.failing.WithLabelValues(p.name)
 	}
@@ -123,7 +128,7 @@ func (s *status) observed(c Capabilities, unready string) {
 	for key, value := range c.Labels() {
 		if value == "true" {
 			s.claims.WithLabelValues(string(key)).Set(1)
-		} else if value == "false" {
+		} else if value == "false" || key == PolicyKey {
 			s.claims.WithLabelValues(string(key)).Set(0)
 		}
 	}

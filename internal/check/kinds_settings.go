@@ -159,5 +159,10 @@ func ciliumKinds() []Kind {
 			"`ipv4-native-routing-cidr` must contain one of the VPC's ranges or lie in one.",
 			"use a range of the VPC, or leave the option out",
 		},
+		{
+			ID(cluster.PolicyUnenforceable), always, "Plumbline cannot enforce NetworkPolicy here.",
+			"It does so on Kubernetes, with routed links. Elsewhere the agent and `node up` refuse the spec rather than leave pods open.",
+			"use link: routed, or turn networkPolicy off",
+		},
 	}
 }

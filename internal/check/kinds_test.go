@@ -51,7 +51,7 @@ func TestEveryIDHasOneSection(t *testing.T) {
 		}
 	}
 	constant := regexp.MustCompile(`(?:ID|Cause|RefusalKind|RemarkKind) += "([^"]+)"`)
-	for _, path := range []string{"ids.go", "../reach/cause.go", "../cluster/cilium.go", "../cluster/remark.go"} {
+	for _, path := range []string{"ids.go", "../reach/cause.go", "../cluster/cilium.go", "../cluster/netpolicy.go", "../cluster/remark.go"} {
 		source, err := os.ReadFile(path)
 		if err != nil {
 			t.Fatal(err)

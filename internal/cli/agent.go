@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 
 	"github.com/plumbline-cni/plumbline/internal/agent"
 	"github.com/plumbline-cni/plumbline/internal/cluster"
+	"github.com/plumbline-cni/plumbline/internal/enforce"
 	"github.com/plumbline-cni/plumbline/internal/plan"
 	"github.com/plumbline-cni/plumbline/internal/prefixes"
 )
@@ -24,6 +26,7 @@ func agentCommands(a *app) []*cobra.Command {
 type agentFlags struct {
 	config     agent.Config
 	podCIDRs   []string
+	manifests  []string
 	kubernetes kubernetesFlags
 }
 
@@ -59,6 +62,7 @@ Nomad is reached by NOMAD_ADDR, NOMAD_TOKEN and its TLS variables.`,
 	flags, c := cmd.Flags(), &f.config
 	flags.StringVar(&c.Request.Pool, "pool", "", "this node's `pool` (default: the orchestrator's word, or the only one)")
 	flags.StringVar(&c.MembersFile, "members", "", "a `file` that lists the nodes, in place of the orchestrator's list")
+	flags.StringArrayVar(&f.manifests, "manifests", nil, "a `file` of NetworkPolicies, Namespaces and Pods, in place of Kubernetes's; repeat it for more")
 	flags.StringSliceVar(&f.podCIDRs, "pod-cidr", nil, "this node's `block` of the pod ranges; repeat it for each family")
 	flags.BoolVar(&c.Request.StandIn, "stand-in", false, "play another dataplane with ours, as the lab does")
 	flags.Uint32Var(&c.Request.MarkMask, "mark-mask", plan.DefaultMarkMask, "the adjacent mark `bits` that ENI routing may use")
@@ -89,6 +93,14 @@ func (f *agentFlags) read(paths []string) (err error) {
 	}
 	if c.Spec, err = agent.ReadSpec(paths); err != nil {
 		return err
+	}
+	if len(f.manifests) > 0 {
+		if c.Policies, err = enforce.ReadFiles(f.manifests); err != nil {
+			return err
+		}
+		if !slices.ContainsFunc(c.Spec.Cluster.Nodes, func(p cluster.Pool) bool { return p.Pods.NetworkPolicy.V }) {
+			c.Log.Warn("--manifests has no effect while pods.networkPolicy is off")
+		}
 	}
 	if c.Spec.Cluster.Orchestrator.V == cluster.Nomad {
 		return connectNomad(c)

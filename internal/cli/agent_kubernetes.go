@@ -56,6 +56,9 @@ func (f *kubernetesFlags) connect(c *agent.Config) error {
 		return err
 	}
 	c.Orchestrator = kubernetes.New(api, name)
+	if c.Policies == nil {
+		c.Policies = kubernetes.NewPolicies(api)
+	}
 	if os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(softMemoryLimit)
 	}

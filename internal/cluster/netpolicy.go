@@ -83,3 +83,22 @@ type ContainerPort struct {
 	Protocol Protocol
 	Number   uint16
 }
+
+// PolicyUnenforceable is what Plumbline's own agent refuses.
+const PolicyUnenforceable RefusalKind = "network-policy-unenforceable"
+
+// PolicyRefusals says why Plumbline cannot enforce NetworkPolicy on the pods, if that is asked.
+func PolicyRefusals(c *Cluster, pods *Pods) []Refusal {
+	reason := ""
+	switch {
+	case !pods.NetworkPolicy.V:
+		return nil
+	case c.Orchestrator.V == Nomad:
+		reason = "networkPolicy is on, and Nomad has no NetworkPolicy to enforce"
+	case pods.Link.V == Bridge:
+		reason = "networkPolicy needs link: routed, since pods on a bridge reach each other past the node's rules"
+	default:
+		return nil
+	}
+	return []Refusal{{Kind: PolicyUnenforceable, Pos: pods.NetworkPolicy.Pos, Reason: reason, Certain: true}}
+}

@@ -74,6 +74,7 @@ func (d Dataplane) Profile() Profile {
 	switch d {
 	case Plumbline:
 		p.Ours, p.nomadAddresses, p.sparesNetwork, p.ipv6Masquerade = true, NodeLocal, true, ipv6IfPrivate
+		p.refusals = PolicyRefusals
 	case Cilium:
 		p.LearnsRanges = true
 		p.NodesViaTunnel, p.SparesNodes, p.RoutesByDestination, p.sparesFirstCIDR = true, true, true, true

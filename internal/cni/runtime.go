@@ -15,6 +15,7 @@ import (
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
 	"github.com/plumbline-cni/plumbline/internal/datapath"
+	"github.com/plumbline-cni/plumbline/internal/ipam"
 )
 
 // runtimeConfig reads what the runtime asks for this one pod.
@@ -102,6 +103,22 @@ func workloadName(cniArgs string) string {
 	default:
 		return ""
 	}
+}
+
+// workload finds in CNI_ARGS which pod this is. One that is named in two ways is nobody.
+func workload(cniArgs string) ipam.Workload {
+	const longest = 253
+	only := func(key string) string {
+		if values := slices.Compact(argValues(cniArgs, key)); len(values) == 1 && len(values[0]) <= longest {
+			return values[0]
+		}
+		return ""
+	}
+	w := ipam.Workload{Namespace: only("K8S_POD_NAMESPACE"), Name: only("K8S_POD_NAME"), UID: only("K8S_POD_UID")}
+	if w.Namespace == "" || w.Name == "" {
+		return ipam.Workload{}
+	}
+	return w
 }
 
 // hairpinArg is the argument by which a job chooses for itself.

@@ -64,7 +64,7 @@ func attach(args *skel.CmdArgs, dirs host.Dirs, req host.Request) (wiring *datap
 		return nil, err
 	}
 	defer req.Netns.Close()
-	req.Attachment, req.Name = attachment(args), workloadName(args.Args)
+	req.Attachment, req.Name, req.Workload = attachment(args), workloadName(args.Args), workload(args.Args)
 	return host.Attach(dirs, req)
 }
 

@@ -65,7 +65,7 @@ func (r *ruleset) rule(chain string, terms ...nft.Term) {
 	r.Chains[i].Rules = append(r.Chains[i].Rules, terms)
 }
 
-// tables returns both our tables. One that the plans don't need is empty.
+// tables returns all our tables. One that the plans don't need is empty.
 func tables(plans []*plan.Node, pods []*Pod) []nft.Table {
 	inet := ruleset{nft.Table{Family: nft.Inet, Name: TableName}}
 	bridge := ruleset{nft.Table{Family: nft.Bridge, Name: TableName}}
@@ -93,5 +93,5 @@ func tables(plans []*plan.Node, pods []*Pod) []nft.Table {
 			}
 		}
 	}
-	return []nft.Table{inet.Table, bridge.Table}
+	return []nft.Table{inet.Table, bridge.Table, policyFrame(plans)}
 }

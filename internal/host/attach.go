@@ -23,8 +23,10 @@ type Request struct {
 	ipam.Attachment
 	Network Network
 	// Name is the workload's, for messages.
-	Name  string
-	Netns *rtnl.Namespace
+	Name string
+	// Workload is the pod whose NetworkPolicies apply.
+	Workload ipam.Workload
+	Netns    *rtnl.Namespace
 	// Addresses, at most one per family, are to be the pod's. Others are chosen.
 	Addresses []netip.Addr
 	// Ports with no host address are mapped in each of the pod's families.
@@ -56,6 +58,12 @@ func attachNow(dirs Dirs, req Request) (*datapath.Wiring, error) {
 	if err := n.kernel.ForgetFlowsTo(a.portsBeforeAndAfter()); err != nil {
 		return nil, errors.Join(err, a.rollBackLate())
 	}
+	// A runtime may destroy a pod whose CHECK fails, and one that runs has its policy or is closed.
+	if !req.Repair || a.old == nil {
+		if err := n.awaitPolicy(a.network, req.Key()); err != nil {
+			return nil, errors.Join(err, a.rollBackLate())
+		}
+	}
 	return wiring, nil
 }
 
@@ -73,7 +81,7 @@ type attacher struct {
 
 func (a *attacher) newLease() *ipam.Lease {
 	return &ipam.Lease{
-		Attachment: a.req.Attachment, Name: a.req.Name, Boot: a.here.boot,
+		Attachment: a.req.Attachment, Name: a.req.Name, Workload: a.req.Workload, Boot: a.here.boot,
 		Netns: a.req.Netns.Path, NetnsInode: a.req.Netns.Inode, MountInode: a.here.mountInode,
 	}
 }
@@ -96,7 +104,7 @@ func (a *attacher) prepare() (err error) {
 	}
 	a.lease = a.newLease()
 	if a.old != nil {
-		a.lease.Name = cmp.Or(a.lease.Name, a.old.Name)
+		a.lease.Name, a.lease.Workload = cmp.Or(a.lease.Name, a.old.Name), cmp.Or(a.lease.Workload, a.old.Workload)
 		if p := a.planOf(a.old.Network); a.req.Repair && p != nil {
 			a.network, a.lease.Pod = &p.Network, a.old.Pod
 			if !a.network.JobHairpin {

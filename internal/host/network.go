@@ -79,5 +79,6 @@ func Ready(dirs Dirs, network Network) error {
 			return err
 		}
 	}
-	return nil
+	n.unlock()
+	return n.awaitPolicy(resolved, "")
 }

@@ -39,6 +39,13 @@ type Attachment struct {
 // Key is the name of the attachment's veth, and of its lease. It needs no state.
 func (a Attachment) Key() string { return datapath.VethName(a.Config, a.Container, a.Interface) }
 
+// A Workload is a Kubernetes pod, as the runtime names it.
+type Workload struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	UID       string `json:"uid,omitempty"`
+}
+
 // A Lease is what one attachment holds, and how to tell that it is gone.
 type Lease struct {
 	Version int `json:"version"`
@@ -46,7 +53,9 @@ type Lease struct {
 	datapath.Pod
 	// Name is the workload's, if the runtime gave it.
 	Name string `json:"name,omitempty"`
-	Boot string `json:"boot"`
+	// Workload is the pod whose NetworkPolicies apply.
+	Workload Workload `json:"workload,omitzero"`
+	Boot     string   `json:"boot"`
 	// Netns is a path, which means something only in the mount namespace MountInode.
 	Netns      string `json:"netns"`
 	NetnsInode uint64 `json:"netnsInode"`

@@ -95,7 +95,9 @@ func (l *lab) startNode(n *fleet.Node, dir string, inputs []string) error {
 }
 
 // playsAnother reports whether the node's dataplane or tunnel is one that Plumbline only imitates.
-func playsAnother(n *fleet.Node) bool { return !n.Pool.Pods.AppliedAsIs() }
+func playsAnother(n *fleet.Node) bool {
+	return !n.Pool.Pods.AppliedAsIs() || n.Pool.Pods.NetworkPolicy.V
+}
 
 type portMapping struct {
 	HostPort      uint16 `json:"hostPort"`

@@ -34,6 +34,9 @@ func (s *survey) fit(facts plan.Facts, want *plan.Node) error {
 	if !pods.AppliedAsIs() {
 		problems.Addf(pods.Tunnel.Pos, "use tunnel: vxlan, or name the dataplane that builds this one", "Plumbline builds only vxlan tunnels, not %s", pods.Tunnel.V)
 	}
+	for _, r := range cluster.PolicyRefusals(s.cluster, pods) {
+		problems.Addf(r.Pos, "change that, or turn networkPolicy off", "%s", r.Reason)
+	}
 	if want.Network.MTU > room {
 		problems.Addf(pods.MTU.Pos, fmt.Sprintf("leave pods.mtu out, or set it to %d or less", room),
 			"the pods' MTU is %d, and %s carries %d", want.Network.MTU, carrier, room)
@@ -73,6 +76,18 @@ func (s *survey) fitBlocks(facts plan.Facts, want *plan.Node, problems *cluster.
 					"the pod block %s overlaps %s on %s", blocks[i], a.Masked(), link.Name)
 			}
 		}
+	}
+}
+
+// notePolicy tells what becomes of networkPolicy where nothing enforces it. Only a stand-in goes without.
+func (s *survey) notePolicy(want *plan.Node) {
+	switch {
+	case !s.pool.Pods.NetworkPolicy.V || want.Network.Policy && s.Enforced:
+	case s.StandIn:
+		want.Network.Policy = false
+		s.out.note("networkPolicy is on, and this stand-in does not enforce it")
+	case want.Network.Policy:
+		s.out.note("networkPolicy is on, so pods start only while `plumbline agent` runs here, with access to Kubernetes or with --manifests")
 	}
 }
 

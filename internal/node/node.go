@@ -55,6 +55,8 @@ type Request struct {
 	DryRun bool
 	// StandIn lets our dataplane play the one that the description names, even with settings that cannot work.
 	StandIn bool
+	// Enforced means that an agent with a source of NetworkPolicies is asking.
+	Enforced bool
 }
 
 // An Outcome is what a command did. After an error it holds what was done before.

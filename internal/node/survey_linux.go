@@ -90,6 +90,7 @@ func (s *survey) plan(ctx context.Context) (*plan.Node, error) {
 		return nil, err
 	}
 	s.noteUnrouted(want)
+	s.notePolicy(want)
 	return want, s.fit(facts, want)
 }
 

@@ -41,6 +41,7 @@ func For(c *cluster.Cluster, facts Facts) (*Node, error) {
 		Name: NetworkName, Addresses: pods.Addresses.V, Link: pods.Link.V, Hairpin: pods.Hairpin.V,
 		MTU: p.linkMTU(&facts.Links[0]), JobHairpin: pods.JobHairpin.V, OpenFirewall: pods.OpenFirewall.V,
 	}}
+	p.node.Network.Policy = pods.NetworkPolicy.V && !p.profile.NoPolicy && len(cluster.PolicyRefusals(c, pods)) == 0
 	if !pods.Addresses.Known() {
 		return p.node, nil
 	}

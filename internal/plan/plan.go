@@ -42,6 +42,8 @@ type Network struct {
 	JobHairpin bool `json:"jobHairpin,omitempty"`
 	// OpenFirewall accepts the pods' traffic in a host firewall that drops forwarding.
 	OpenFirewall bool `json:"openFirewall"`
+	// Policy closes each pod until the agent has its NetworkPolicies in the kernel.
+	Policy bool `json:"policy,omitempty"`
 	// DropIn is set if the stand-ins for the reference plugins made the network.
 	DropIn *DropIn `json:"dropIn,omitempty"`
 	// Stacks has one entry per family, the primary first. A pod gets one address from each.

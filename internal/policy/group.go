@@ -38,17 +38,25 @@ func keyOf(s cluster.Selector) string {
 
 // Holds reports whether the pod is one of the group.
 func (b *Book) Holds(g *Group, pod *Pod) bool {
+	return g.Spans(pod.Namespace, b.namespaces[pod.Namespace]) && g.Picks(pod)
+}
+
+// Spans reports whether pods of the namespace, which has these labels, can be in the group.
+func (g *Group) Spans(namespace string, labels cluster.Labels) bool {
 	for _, r := range g.namespaces {
-		value, has := pod.Namespace, true
+		value, has := namespace, true
 		if r.Key != nameLabel {
-			value, has = b.namespaces[pod.Namespace][r.Key]
+			value, has = labels[r.Key]
 		}
 		if !meets(r, value, has) {
 			return false
 		}
 	}
-	return matches(g.pods, pod.Labels)
+	return true
 }
+
+// Picks reports whether a pod of a namespace that the group spans is one of it.
+func (g *Group) Picks(pod *Pod) bool { return matches(g.pods, pod.Labels) }
 
 func matches(s cluster.Selector, labels cluster.Labels) bool {
 	return !slices.ContainsFunc(s, func(r cluster.Requirement) bool {

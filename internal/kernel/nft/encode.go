@@ -125,11 +125,12 @@ func (s Set) notes() []byte {
 // An entry is an element as the kernel holds it.
 type entry struct {
 	key, data string
+	then      Verdict
 	end       bool // the first address after a range
 }
 
 func (e Element) entry() entry {
-	return entry{key: string(concatValues(e.Key)), data: string(concatValues(e.Data))}
+	return entry{key: string(concatValues(e.Key)), data: string(concatValues(e.Data)), then: e.Then}
 }
 
 func (s Set) entries() []entry {
@@ -150,6 +151,9 @@ func (e entry) encode() attrs {
 	a := attrs{}.Nest(unix.NFTA_SET_ELEM_KEY, attrs{}.Bytes(unix.NFTA_DATA_VALUE, []byte(e.key)))
 	if e.data != "" {
 		a = a.Nest(unix.NFTA_SET_ELEM_DATA, attrs{}.Bytes(unix.NFTA_DATA_VALUE, []byte(e.data)))
+	}
+	if e.then != "" {
+		a = a.Nest(unix.NFTA_SET_ELEM_DATA, attrs{}.Nest(unix.NFTA_DATA_VERDICT, e.then.encode()))
 	}
 	if e.end {
 		a = a.Uint32(unix.NFTA_SET_ELEM_FLAGS, unix.NFT_SET_ELEM_INTERVAL_END)

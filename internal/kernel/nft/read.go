@@ -59,7 +59,7 @@ func (c Conn) Stamp(tables ...Table) (string, error) {
 		}
 		sum.Write(header.Get(tableHandle))
 		sum.Write(header.Get(unix.NFTA_TABLE_FLAGS))
-		chains, err := c.list(&t, unix.NFT_MSG_GETCHAIN, "chains", nil)
+		chains, rules, err := c.chains(&t)
 		if err != nil {
 			return "", err
 		}
@@ -67,10 +67,6 @@ func (c Conn) Stamp(tables ...Table) (string, error) {
 			if chain := foundChain(t.Family, a); chain.Drops {
 				sum.Write([]byte(chain.Chain))
 			}
-		}
-		rules, err := c.list(&t, unix.NFT_MSG_GETRULE, "rules", nil)
-		if err != nil {
-			return "", err
 		}
 		for _, r := range rules {
 			sum.Write(r.Get(unix.NFTA_RULE_HANDLE))
@@ -89,7 +85,54 @@ type snapshot struct {
 	sets            map[string]map[entry]bool
 }
 
+// Exists reports whether the kernel has a table of that name.
+func (c Conn) Exists(t Table) (bool, error) {
+	header, err := c.header(&t)
+	return header != nil, err
+}
+
+// chains lists the table's chains and their rules. A guest's rules, which may be many, are not asked for.
+func (c Conn) chains(t *Table) (chains, rules []attrs, err error) {
+	if chains, err = c.list(t, unix.NFT_MSG_GETCHAIN, "chains", nil); err != nil {
+		return nil, nil, err
+	}
+	if t.Guest == "" {
+		rules, err = c.list(t, unix.NFT_MSG_GETRULE, "rules", nil)
+		return chains, rules, err
+	}
+	chains = slices.DeleteFunc(chains, func(a attrs) bool { return t.isGuests(a.GetText(unix.NFTA_CHAIN_NAME)) })
+	for _, chain := range chains {
+		more, err := c.list(t, unix.NFT_MSG_GETRULE, "rules", attrs{}.Text(unix.NFTA_RULE_CHAIN, chain.GetText(unix.NFTA_CHAIN_NAME)))
+		if err != nil {
+			return nil, nil, err
+		}
+		rules = append(rules, more...)
+	}
+	return chains, rules, nil
+}
+
 func (c Conn) read(t *Table) (snapshot, error) {
+	s, err := c.outline(t)
+	if err != nil {
+		return s, err
+	}
+	for name := range s.sets {
+		i := slices.IndexFunc(t.Sets, func(want Set) bool { return want.Name == name })
+		switch {
+		case t.isGuests(name) && i < 0:
+			delete(s.sets, name)
+		case t.isGuests(name) || i >= 0 && t.Sets[i].Capacity != 0:
+		default:
+			if s.sets[name], err = c.readEntries(t, name); err != nil {
+				return s, err
+			}
+		}
+	}
+	return s, nil
+}
+
+// outline reads all but the sets' elements.
+func (c Conn) outline(t *Table) (snapshot, error) {
 	s := snapshot{hooks: map[string]attrs{}, digests: map[string][]string{}, sets: map[string]map[entry]bool{}}
 	header, err := c.header(t)
 	if header == nil {
@@ -97,7 +140,7 @@ func (c Conn) read(t *Table) (snapshot, error) {
 	}
 	s.exists = true
 	s.dormant = lowBit(header.Get(unix.NFTA_TABLE_FLAGS))
-	chains, err := c.list(t, unix.NFT_MSG_GETCHAIN, "chains", nil)
+	chains, rules, err := c.chains(t)
 	if err != nil {
 		return s, err
 	}
@@ -106,10 +149,6 @@ func (c Conn) read(t *Table) (snapshot, error) {
 		if found := foundChain(t.Family, chain); found.Drops {
 			s.dropping = append(s.dropping, found.Chain)
 		}
-	}
-	rules, err := c.list(t, unix.NFT_MSG_GETRULE, "rules", nil)
-	if err != nil {
-		return s, err
 	}
 	for _, r := range rules {
 		chain := r.GetText(unix.NFTA_RULE_CHAIN)
@@ -121,14 +160,8 @@ func (c Conn) read(t *Table) (snapshot, error) {
 		return s, err
 	}
 	for _, set := range sets {
-		if lowBit(set.Get(unix.NFTA_SET_FLAGS)) { // anonymous: it goes with its rule
-			continue
-		}
-		name := set.GetText(unix.NFTA_SET_NAME)
-		if slices.ContainsFunc(t.Sets, func(want Set) bool { return want.Name == name && want.Capacity != 0 }) {
-			s.sets[name] = nil
-		} else if s.sets[name], err = c.readEntries(t, name); err != nil {
-			return s, err
+		if !lowBit(set.Get(unix.NFTA_SET_FLAGS)) { // an anonymous one goes with its rule
+			s.sets[set.GetText(unix.NFTA_SET_NAME)] = nil
 		}
 	}
 	return s, nil
@@ -142,6 +175,7 @@ func (c Conn) readEntries(t *Table, set string) (map[entry]bool, error) {
 			entries[entry{
 				key:  string(e.Get(unix.NFTA_SET_ELEM_KEY).Get(unix.NFTA_DATA_VALUE)),
 				data: string(e.Get(unix.NFTA_SET_ELEM_DATA).Get(unix.NFTA_DATA_VALUE)),
+				then: decodeVerdict(e.Get(unix.NFTA_SET_ELEM_DATA).Get(unix.NFTA_DATA_VERDICT)),
 				end:  lowBit(e.Get(unix.NFTA_SET_ELEM_FLAGS)),
 			}] = true
 		}

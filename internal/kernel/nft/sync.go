@@ -106,15 +106,13 @@ func (d *diff) sets() {
 		case maps.Equal(have, want):
 			continue
 		default:
-			d.flush = append(d.flush, t.message(unix.NFT_MSG_DELSETELEM, 0, "empty set "+s.Name+" of",
-				attrs{}.Text(unix.NFTA_SET_ELEM_LIST_SET, s.Name)))
+			d.flush = append(d.flush, t.emptySet(s.Name))
 		}
 		d.fill = append(d.fill, t.elements(unix.NFT_MSG_NEWSETELEM, s.Name, entries)...)
 		d.note("wrote set " + s.Name + " of")
 	}
 	for _, name := range slices.Sorted(maps.Keys(d.have.sets)) {
-		d.remove = append(d.remove, t.message(unix.NFT_MSG_DELSET, 0, "remove set "+name+" of",
-			attrs{}.Text(unix.NFTA_SET_NAME, name)))
+		d.remove = append(d.remove, t.removeSet(name))
 		d.note("removed set " + name + " of")
 	}
 }
@@ -161,12 +159,10 @@ func (d *diff) chains() error {
 }
 
 func (d *diff) emptyChain(name string) {
-	d.flush = append(d.flush, d.table.message(unix.NFT_MSG_DELRULE, 0, "empty chain "+name+" of",
-		attrs{}.Text(unix.NFTA_RULE_CHAIN, name)))
+	d.flush = append(d.flush, d.table.emptyChain(name))
 }
 
 func (d *diff) removeChain(name string) {
 	d.emptyChain(name)
-	d.remove = append(d.remove, d.table.message(unix.NFT_MSG_DELCHAIN, 0, "remove chain "+name+" of",
-		attrs{}.Text(unix.NFTA_CHAIN_NAME, name)))
+	d.remove = append(d.remove, d.table.removeChain(name))
 }

@@ -54,7 +54,12 @@ type Table struct {
 	Name   string
 	Sets   []Set
 	Chains []Chain
+	// Guest, if not empty, starts the names of chains and sets that another writer keeps. They are
+	// left alone, and those among Sets are only declared.
+	Guest string
 }
+
+func (t *Table) isGuests(name string) bool { return t.Guest != "" && strings.HasPrefix(name, t.Guest) }
 
 // A Chain is a list of rules. With a Hook it sees packets, and accepts those that no rule decides.
 type Chain struct {
@@ -149,10 +154,16 @@ func (s span) String() string {
 	return s.IPRange.String()
 }
 
-// An Element is a member of a set. It has Data if the set is a map.
-type Element struct{ Key, Data []Value }
+// An Element is a member of a set. In a map it has Data, or else Then.
+type Element struct {
+	Key, Data []Value
+	Then      Verdict
+}
 
 func (e Element) String() string {
+	if e.Then != "" {
+		return join(e.Key, " . ") + " : " + string(e.Then)
+	}
 	if e.Data == nil {
 		return join(e.Key, " . ")
 	}
