@@ -14,6 +14,7 @@ import (
 	"github.com/plumbline-cni/plumbline/internal/convert/ipmasq"
 	"github.com/plumbline-cni/plumbline/internal/convert/kops"
 	"github.com/plumbline-cni/plumbline/internal/convert/kubernetes"
+	"github.com/plumbline-cni/plumbline/internal/convert/multus"
 	"github.com/plumbline-cni/plumbline/internal/convert/nft"
 	"github.com/plumbline-cni/plumbline/internal/convert/nomad"
 	"github.com/plumbline-cni/plumbline/internal/convert/terraform"
@@ -30,6 +31,7 @@ func targets() []convert.Target {
 		ipmasq.Targets(),
 		kops.Targets(),
 		kubernetes.Targets(),
+		multus.Targets(),
 		nft.Targets(),
 		nomad.Targets(),
 		nomadagent.Targets(),

@@ -92,15 +92,7 @@ func (s *standIn) mac(d *decoder, top object) net.HardwareAddr {
 	// The other two are the IPAM plugin's.
 	asked := d.object("runtimeConfig.", top["runtimeConfig"], []string{"mac", "ips", "ipRanges"},
 		map[string]string{"portMappings": "declare that capability on the portmap plugin"})
-	text := cmp.Or(value[string](d, "runtimeConfig.mac", asked["mac"], "a MAC address").V, args.CNI.MAC, cmp.Or(argValues(s.Args, "MAC")...))
-	if text == "" {
-		return nil
-	}
-	mac, err := net.ParseMAC(text)
-	if err != nil || len(mac) != 6 || mac[0]&1 != 0 {
-		d.add(types.ErrInvalidNetworkConfig, fmt.Sprintf("mac %.80q is not a unicast MAC address", text), "write one like 02:00:00:00:00:07")
-	}
-	return mac
+	return d.mac(cmp.Or(value[string](d, "runtimeConfig.mac", asked["mac"], "a MAC address").V, args.CNI.MAC, cmp.Or(argValues(s.Args, "MAC")...)))
 }
 
 func (s *standIn) addBridge(repair bool) (*types100.Result, error) {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"net/netip"
 	"path/filepath"
 	"slices"
@@ -41,15 +42,18 @@ type config struct {
 	dirs      host.Dirs
 	network   host.Network
 	addresses []netip.Addr
-	ports     []datapath.Port
-	previous  *types100.Result
+	mac       net.HardwareAddr
+	// defaultRoute is nil unless the file chooses.
+	defaultRoute *bool
+	ports        []datapath.Port
+	previous     *types100.Result
 }
 
 var (
 	// podKeys have the meanings that they have in a spec.
 	podKeys = []string{"cidrs", "link", "mtu", "hairpin", "masquerade", "ipv4Egress", "jobHairpin", "openFirewall"}
-	// otherKeys are the protocol's, and those that find our state.
-	otherKeys = append([]string{"managed", "stateDir", "runDir", "dns"}, protocolKeys...)
+	// otherKeys are the protocol's, those that find our state, and those of the one interface.
+	otherKeys = append([]string{"managed", "stateDir", "runDir", "dns", "defaultRoute"}, protocolKeys...)
 	// foreignKeys belong to other plugins or to the spec, and each has a better hint than its spelling.
 	foreignKeys = map[string]string{
 		"ipam":             `remove it, and give the ranges as "cidrs"`,
@@ -58,19 +62,24 @@ var (
 		"hairpinMode":      `use "hairpin"`,
 		"bridge":           `use "link": "bridge"; the bridge is named for you`,
 		"isGateway":        "remove it: the node is always the gateway",
-		"isDefaultGateway": "remove it: the node is always the gateway",
+		"isDefaultGateway": `use "defaultRoute"`,
 		"addresses":        needsNodeUp, "routing": needsNodeUp, "tunnel": needsNodeUp, "blockSize": needsNodeUp,
 	}
 )
 
 const needsNodeUp = "a standalone network is local to its node: put this in a spec, and run `plumbline node up`"
 
-func parseConfig(data []byte) (*config, error) {
+func parseConfig(data []byte, cniArgs string) (*config, error) {
 	var d decoder
 	top := d.object("", data, slices.Concat(podKeys, otherKeys), foreignKeys)
 	conf := &config{envelope: readEnvelope(data)}
 	conf.dirs = host.Dirs{State: d.directory(top, "stateDir"), Run: d.directory(top, "runDir")}
-	conf.ports, conf.addresses = d.runtimeConfig(top["runtimeConfig"])
+	asked := d.runtimeConfig(top["runtimeConfig"])
+	conf.addresses, conf.mac = d.selection(top, asked, cniArgs)
+	conf.ports = d.ports(asked)
+	if choice := d.boolean("defaultRoute", top["defaultRoute"]); choice.IsSet() {
+		conf.defaultRoute = &choice.V
+	}
 	conf.previous = d.previous(top["prevResult"], top["dns"])
 
 	if d.boolean("managed", top["managed"]).V {

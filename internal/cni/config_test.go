@@ -13,7 +13,7 @@ import (
 )
 
 func parse(settings string) (*config, error) {
-	return parseConfig([]byte(`{"cniVersion": "1.0.0", "name": "apps", "type": "plumbline-cni", ` + settings + `}`))
+	return parseConfig([]byte(`{"cniVersion": "1.0.0", "name": "apps", "type": "plumbline-cni", `+settings+`}`), "")
 }
 
 func TestBadSettingsCarryTheirRemedy(t *testing.T) {
@@ -43,7 +43,9 @@ func TestBadSettingsCarryTheirRemedy(t *testing.T) {
 		ok + `"prevResult": []`:                   {6, "prevResult"},
 		ok + `"hairpin": 1, "link": "x"`:          {6, "hairpin cannot be 1; link: unknown link"},
 
-		ok + `"runtimeConfig": {"mac": "02:00:00:00:00:01"}`:             {2, "tuning"},
+		ok + `"runtimeConfig": {"mac": "01:00:00:00:00:01"}`:             {7, "unicast"},
+		ok + `"args": {"cni": {"mac": "00:00:00:00:00:00"}}`:             {7, "unicast"},
+		ok + `"defaultRoute": "yes"`:                                     {6, "true or false"},
 		ok + `"runtimeConfig": {"ips": ["pod"]}`:                         {7, "not an address"},
 		ok + `"runtimeConfig": {"ips": ["10.0.0.2", "10.0.0.3"]}`:        {7, "one per family"},
 		mapping(`"hostPort": 65536, "containerPort": 1`):                 {7, "from 1 to 65535"},

@@ -13,34 +13,15 @@ import (
 
 	"github.com/containernetworking/cni/pkg/types"
 
-	"github.com/plumbline-cni/plumbline/internal/cluster"
 	"github.com/plumbline-cni/plumbline/internal/datapath"
 	"github.com/plumbline-cni/plumbline/internal/ipam"
 )
 
 // runtimeConfig reads what the runtime asks for this one pod.
-func (d *decoder) runtimeConfig(raw json.RawMessage) (_ []datapath.Port, addresses []netip.Addr) {
-	const in = "runtimeConfig."
-	asked := d.object(in, raw, []string{"portMappings", "ips"}, map[string]string{
+func (d *decoder) runtimeConfig(raw json.RawMessage) object {
+	return d.object("runtimeConfig.", raw, []string{"portMappings", "ips", "mac"}, map[string]string{
 		"bandwidth": "declare that capability on the bandwidth plugin, chained after this one",
-		"mac":       "declare that capability on the tuning plugin, chained after this one",
 	})
-	for _, text := range value[[]string](d, in+"ips", asked["ips"], "a list of addresses").V {
-		a, err := netip.ParseAddr(text)
-		if p, errPrefix := netip.ParsePrefix(text); errPrefix == nil {
-			a, err = p.Addr(), nil // the network decides the length
-		}
-		switch a = a.Unmap(); {
-		case err != nil || a.Zone() != "":
-			d.add(types.ErrInvalidNetworkConfig, fmt.Sprintf("ips: %q is not an address", text), "write one like 10.0.0.7 or 10.0.0.7/24")
-		case cluster.FamilyOf(a).Addr(addresses).IsValid():
-			d.add(types.ErrInvalidNetworkConfig, fmt.Sprintf("ips: %s is a second %s address", a, cluster.FamilyOf(a).Title()),
-				"ask for at most one per family")
-		default:
-			addresses = append(addresses, a)
-		}
-	}
-	return d.ports(asked), addresses
 }
 
 func (d *decoder) ports(asked object) (ports []datapath.Port) {

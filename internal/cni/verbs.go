@@ -17,7 +17,7 @@ import (
 )
 
 func add(args *skel.CmdArgs) error {
-	conf, err := parseConfig(args.StdinData)
+	conf, err := parseConfig(args.StdinData, args.Args)
 	if err != nil {
 		return err
 	}
@@ -25,7 +25,9 @@ func add(args *skel.CmdArgs) error {
 	if err != nil {
 		return err
 	}
-	wiring, err := attach(args, conf.dirs, host.Request{Network: conf.network, Addresses: conf.addresses, Ports: conf.ports, Hairpin: hairpin})
+	wiring, err := attach(args, conf.dirs, host.Request{
+		Network: conf.network, Addresses: conf.addresses, Ports: conf.ports, Hairpin: hairpin, MAC: conf.mac, DefaultRoute: conf.defaultRoute,
+	})
 	if err != nil {
 		return err
 	}
@@ -35,7 +37,7 @@ func add(args *skel.CmdArgs) error {
 // check repairs. A runtime may destroy a pod whose CHECK fails, so a
 // configuration that has gone bad since ADD matters only if the lease is gone too.
 func check(args *skel.CmdArgs) error {
-	conf, err := parseConfig(args.StdinData)
+	conf, err := parseConfig(args.StdinData, args.Args)
 	if err != nil {
 		_, err := attach(args, readEnvelope(args.StdinData).dirs(), host.Request{Network: refuse(err), Repair: true})
 		return err
@@ -43,6 +45,7 @@ func check(args *skel.CmdArgs) error {
 	hairpin, _ := jobHairpin(args.Args) // ADD has refused a bad one
 	_, err = attach(args, conf.dirs, host.Request{
 		Network: conf.network, Addresses: addressesOf(conf.previous, args.IfName), Ports: conf.ports, Hairpin: hairpin, Repair: true,
+		MAC: conf.mac, DefaultRoute: conf.defaultRoute,
 	})
 	return err
 }
@@ -107,7 +110,7 @@ func collect(args *skel.CmdArgs, dirs host.Dirs) error {
 }
 
 func status(args *skel.CmdArgs) error {
-	conf, err := parseConfig(args.StdinData)
+	conf, err := parseConfig(args.StdinData, args.Args)
 	if err != nil {
 		return err
 	}

@@ -58,6 +58,9 @@ func describeNetwork(n *plan.Network) []string {
 			}
 			lines = append(lines, line)
 		}
+		if len(stack.Pinned) > 0 {
+			lines = append(lines, "pods keep routes to "+prefixes.Join(stack.Pinned))
+		}
 	}
 	return lines
 }

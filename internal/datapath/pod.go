@@ -4,6 +4,7 @@ package datapath
 
 import (
 	"fmt"
+	"net"
 	"net/netip"
 	"slices"
 
@@ -23,6 +24,18 @@ type Pod struct {
 	// Hairpin is the pod's own choice, if it made one.
 	Hairpin *bool      `json:"hairpin,omitempty"`
 	DropIn  *DropInPod `json:"dropIn,omitempty"`
+	// MAC is the one that was asked for, if any.
+	MAC  string `json:"mac,omitempty"`
+	Role Role   `json:"role,omitempty"`
+}
+
+// HardwareAddr is that of the pod's interface. Unless asked for, it follows from the
+// first address, so that neighbors' caches stay right when that passes to another pod.
+func (p *Pod) HardwareAddr() net.HardwareAddr {
+	if asked, err := net.ParseMAC(p.MAC); err == nil {
+		return asked
+	}
+	return macFor(p.Addresses[0].String())
 }
 
 // HasHairpin reports whether the pod reaches itself through its own mapped port.

@@ -7,11 +7,9 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"slices"
 
 	"github.com/vishvananda/netlink"
 	"go4.org/netipx"
-	"golang.org/x/sys/unix"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
 	"github.com/plumbline-cni/plumbline/internal/kernel/rtnl"
@@ -133,9 +131,7 @@ func Locate(network *plan.Network, a netip.Addr) (*plan.Stack, plan.Block, bool)
 }
 
 func (w *wirer) pair() (err error) {
-	// Neighbors' caches stay right when an address passes to another pod.
-	mac := macFor(w.pod.Addresses[0].String())
-	w.outer, w.inner, err = w.ensurePair(w.pod.Veth, w.ns, w.name, w.network.MTU, mac)
+	w.outer, w.inner, err = w.ensurePair(w.pod.Veth, w.ns, w.name, w.network.MTU, w.pod.HardwareAddr())
 	return err
 }
 
@@ -185,7 +181,7 @@ func (w *wirer) raise() error {
 			return err
 		}
 	}
-	loopback := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 1}} // in every namespace
+	loopback := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: loopbackIndex}}
 	if err := errors.Join(w.ns.LinkSetUp(loopback), w.ns.LinkSetUp(w.inner), w.route.LinkSetUp(w.outer)); err != nil {
 		return fmt.Errorf("bring up the links of %s: %w", w.ns.Path, err)
 	}
@@ -230,51 +226,6 @@ func (w *wirer) nodeEnd() error {
 		if err := w.route.RouteReplace(request); err != nil {
 			return fmt.Errorf("add route %s: %w", r, err)
 		}
-	}
-	return nil
-}
-
-func (w *wirer) podEnd() error {
-	existing, err := w.ns.Routes(netlink.Route{}, 0)
-	if err != nil {
-		return err
-	}
-	for i := range w.addresses {
-		a := &w.addresses[i]
-		if err := w.ns.AddSourceAddress(w.inner, a.Prefix); err != nil {
-			return err
-		}
-		if w.bridge == nil {
-			if err := w.podRoute(prefixes.Single(a.Gateway), netip.Addr{}); err != nil {
-				return err
-			}
-		}
-		everything := a.Stack.Family.Everything()
-		a.Routes = []netip.Prefix{everything}
-		if slices.ContainsFunc(existing, func(r netlink.Route) bool {
-			return prefixOf(r.Dst) == everything && r.LinkIndex != w.inner.Attrs().Index
-		}) {
-			a.Routes = slices.DeleteFunc(slices.Clone(a.Stack.Ranges), func(p netip.Prefix) bool { return p == a.Prefix.Masked() })
-		}
-		for _, to := range a.Routes {
-			if err := w.podRoute(to, a.Gateway); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-func (w *wirer) podRoute(to netip.Prefix, via netip.Addr) error {
-	r := route{table: plan.MainTable, to: to, link: w.name, via: via}
-	request := r.encode(w.inner.Attrs().Index)
-	request.Flags = 0
-	add := w.ns.RouteAdd
-	if !via.IsValid() {
-		add = w.ns.RouteAppend // another interface of the pod may have the same gateway
-	}
-	if err := add(request); err != nil && !errors.Is(err, unix.EEXIST) {
-		return fmt.Errorf("add route %s in the pod: %w", r, err)
 	}
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"slices"
 
@@ -29,6 +30,10 @@ type Request struct {
 	Netns    *rtnl.Namespace
 	// Addresses, at most one per family, are to be the pod's. Others are chosen.
 	Addresses []netip.Addr
+	// MAC, if not nil, is to be the interface's.
+	MAC net.HardwareAddr
+	// DefaultRoute is the network's choice, if it made one.
+	DefaultRoute *bool
 	// Ports with no host address are mapped in each of the pod's families.
 	Ports []datapath.Port
 	// Hairpin is the pod's own choice, if it made one.
@@ -123,8 +128,22 @@ func (a *attacher) prepare() (err error) {
 	if a.lease.Ports, err = a.claimPorts(); err != nil {
 		return err
 	}
+	if a.lease.Role, err = a.role(); err != nil {
+		return err
+	}
+	if a.lease.MAC, err = a.claimMAC(); err != nil {
+		return err
+	}
 	a.lease.Addresses, err = a.claimAddresses()
 	return err
+}
+
+// role keeps that of an earlier ADD, since interfaces that came afterwards do not make this one a further one.
+func (a *attacher) role() (datapath.Role, error) {
+	if a.old != nil && a.old.NetnsInode == a.lease.NetnsInode && a.req.DefaultRoute == nil {
+		return a.old.Role, nil
+	}
+	return datapath.RoleOf(a.network, a.req.Netns, a.req.DefaultRoute)
 }
 
 // ownHairpin returns the pod's choice, if it may make one. It may always ask for what it would get anyway.
@@ -190,7 +209,7 @@ func (a *attacher) restore() error {
 
 // vacate removes from the kernel what one lease of an attachment has and the next has not.
 func (n *node) vacate(from, to *ipam.Lease) error {
-	if from.Link != to.Link || !slices.Equal(from.Addresses, to.Addresses) {
+	if from.Link != to.Link || from.MAC != to.MAC || from.Role != to.Role || !slices.Equal(from.Addresses, to.Addresses) {
 		if err := n.kernel.Unwire(from.Veth); err != nil {
 			return err
 		}

@@ -27,6 +27,9 @@ func (a *attacher) claimPorts() ([]datapath.Port, error) {
 	if err != nil {
 		return nil, err
 	}
+	if ports, err = a.withoutSiblings(ports); err != nil {
+		return nil, err
+	}
 	var added []datapath.Port
 	for _, port := range ports {
 		if a.old != nil && slices.Contains(a.old.Ports, port) {
@@ -54,6 +57,36 @@ func (a *attacher) claimPorts() ([]datapath.Port, error) {
 			socket.Host.Port(), socket.Protocol, ErrTaken, socket.Host)
 	}
 	return ports, nil
+}
+
+// withoutSiblings leaves a port to the pod's interface that maps it already. Multus passes a pod's ports to all its networks.
+func (a *attacher) withoutSiblings(ports []datapath.Port) (own []datapath.Port, _ error) {
+	for _, port := range ports {
+		holders, err := a.leases.PortHolders(port)
+		if err != nil {
+			return nil, err
+		}
+		if !slices.ContainsFunc(holders, func(h *ipam.Lease) bool {
+			return h.Container == a.req.Container && h.NetnsInode == a.req.Netns.Inode && h.Interface != a.req.Interface && slices.Contains(h.Ports, port)
+		}) {
+			own = append(own, port)
+		}
+	}
+	return own, nil
+}
+
+// claimMAC returns the address that is asked for, unless a neighbor on the bridge has it.
+func (a *attacher) claimMAC() (string, error) {
+	if a.req.MAC == nil || a.network.Link != cluster.Bridge {
+		return a.req.MAC.String(), nil
+	}
+	neighbors, err := a.livePods(a.network.Name)
+	for _, other := range neighbors {
+		if other.Veth != a.req.Key() && slices.Equal(other.HardwareAddr(), a.req.MAC) {
+			return "", fmt.Errorf("MAC address %s is %w by %s: stop that, or ask for another", a.req.MAC, ErrTaken, other.Holder())
+		}
+	}
+	return a.req.MAC.String(), err
 }
 
 // yields reports whether the lease is out of the way: our own, or dead and now reclaimed.

@@ -17,6 +17,7 @@ import (
 
 	"github.com/plumbline-cni/plumbline/internal/fleet"
 	"github.com/plumbline-cni/plumbline/internal/input"
+	"github.com/plumbline-cni/plumbline/internal/netconf"
 	"github.com/plumbline-cni/plumbline/internal/plan"
 	"github.com/plumbline-cni/plumbline/internal/prefixes"
 )
@@ -81,7 +82,7 @@ func (l *lab) startNode(n *fleet.Node, dir string, inputs []string) error {
 		return fmt.Errorf("node up failed on the lab's %s (%w): %s", n.Name, err, strings.TrimSpace(said.String()))
 	}
 
-	list, err := libcni.LoadNetworkConf(confDir, plan.NetworkName)
+	list, err := libcni.NetworkConfFromFile(filepath.Join(confDir, netconf.Place(l.Cluster, &n.Pool.Pods)))
 	if err != nil {
 		return fmt.Errorf("read the CNI file of %s: %w", n.Name, err)
 	}

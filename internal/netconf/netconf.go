@@ -27,7 +27,7 @@ type entry struct {
 }
 
 func ourEntry(stateDir string) entry {
-	return entry{Type: PluginName, Managed: true, StateDir: stateDir, Capabilities: map[string]bool{"portMappings": true, "ips": true}}
+	return entry{Type: PluginName, Managed: true, StateDir: stateDir, Capabilities: map[string]bool{"portMappings": true, "ips": true, "mac": true}}
 }
 
 // A File is a CNI configuration list that has been checked.

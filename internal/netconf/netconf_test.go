@@ -63,14 +63,14 @@ func TestWhatARuntimeWouldChokeOnIsRefused(t *testing.T) {
 		around(`{{.Plugin}},{{.Plugin}}`):        "2 entries",
 		around(`{{.Plugin}}, null`):              "plugin 2",
 		around(`{{.Plugin}}, {"type": "../sh"}`): "without a directory",
-		around(`{{.Plugin}}, {"type": "x", "capabilities": ["ips"]}`):      `"capabilities" cannot be`,
-		around(`{"type": "plumbline-cni", "managed": true}`):               "does not point at the plan",
-		around(`{"type": "plumbline-cni", "mtu": 1}`):                      "belong in the spec",
-		around(`{"type": "plumbline-cni", "capabilities": {"mac": true}}`): `lacks the capability "mac"`,
-		`{"cniVersion": "1.0.0", "name": "Apps"}`:                          "lower-case",
-		`{"cniVersion": "0.2.0", "name": "apps"}`:                          `version "0.2.0"`,
-		`{"name": "apps", "name": "more"}`:                                 `"name" twice`,
-		`{"disableCheck": "maybe"}`:                                        `"disableCheck" cannot be`,
+		around(`{{.Plugin}}, {"type": "x", "capabilities": ["ips"]}`):            `"capabilities" cannot be`,
+		around(`{"type": "plumbline-cni", "managed": true}`):                     "does not point at the plan",
+		around(`{"type": "plumbline-cni", "mtu": 1}`):                            "belong in the spec",
+		around(`{"type": "plumbline-cni", "capabilities": {"bandwidth": true}}`): `lacks the capability "bandwidth"`,
+		`{"cniVersion": "1.0.0", "name": "Apps"}`:                                "lower-case",
+		`{"cniVersion": "0.2.0", "name": "apps"}`:                                `version "0.2.0"`,
+		`{"name": "apps", "name": "more"}`:                                       `"name" twice`,
+		`{"disableCheck": "maybe"}`:                                              `"disableCheck" cannot be`,
 	} {
 		if _, err := file(t, template); err == nil || !strings.HasPrefix(err.Error(), "spec.yaml:4:3: pods.template") || !strings.Contains(err.Error(), words) {
 			t.Errorf("%s\n\tgives %v\n\twant %q", template, err, words)

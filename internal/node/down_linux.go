@@ -23,7 +23,7 @@ func Down(given Dirs, force bool) (*Outcome, error) {
 	if err != nil {
 		return out, err
 	}
-	confDirs := []string{dirs.CNIConf}
+	confDirs := []string{dirs.CNIConf, filepath.Join(dirs.CNIConf, netconf.MultusDir)}
 	if given.CNIConf == "" {
 		confDirs = append(confDirs, NomadConfDir)
 	}
@@ -43,7 +43,7 @@ func Down(given Dirs, force bool) (*Outcome, error) {
 			err = errors.Join(err, os.Rename(path+asideSuffix, path))
 			continue
 		}
-		err = errors.Join(err, os.Remove(path+asideSuffix))
+		err = errors.Join(err, removeConflist(path+asideSuffix))
 		out.changed("removed %s", path)
 	}
 	out.Changes = append(out.Changes, changes...)
@@ -60,7 +60,7 @@ func Down(given Dirs, force bool) (*Outcome, error) {
 // setAside hides the CNI files that point at the plan in stateDir, and returns their paths.
 func setAside(confDirs []string, stateDir string, out *Outcome) (paths []string, err error) {
 	for _, dir := range confDirs {
-		path := filepath.Join(dir, conflistName)
+		path := filepath.Join(dir, netconf.FileName)
 		data, err := os.ReadFile(path)
 		switch {
 		case errors.Is(err, fs.ErrNotExist):

@@ -44,12 +44,14 @@ func (d Dirs) For(o cluster.Orchestrator) (Dirs, error) {
 
 // Installed reports what keeps a runtime from calling the plugin, if anything does. The directories must be filled in.
 func (d Dirs) Installed() error {
-	plugin, config := filepath.Join(d.CNIBin, pluginName), filepath.Join(d.CNIConf, conflistName)
+	plugin := filepath.Join(d.CNIBin, pluginName)
 	if info, err := os.Stat(plugin); err != nil || !info.Mode().IsRegular() || info.Mode()&0o100 == 0 {
 		return fmt.Errorf("%s is missing, or not a program", plugin)
 	}
-	if data, err := os.ReadFile(config); err != nil || !netconf.PointsAt(data, d.State) {
-		return fmt.Errorf("%s is missing, or does not point at the plan in %s", config, d.State)
+	for _, place := range netconf.Places() {
+		if data, err := os.ReadFile(filepath.Join(d.CNIConf, place)); err == nil && netconf.PointsAt(data, d.State) {
+			return nil
+		}
 	}
-	return nil
+	return fmt.Errorf("%s is missing, or does not point at the plan in %s", filepath.Join(d.CNIConf, netconf.FileName), d.State)
 }

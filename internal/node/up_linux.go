@@ -9,6 +9,7 @@ import (
 	"github.com/plumbline-cni/plumbline/internal/cluster"
 	"github.com/plumbline-cni/plumbline/internal/datapath"
 	"github.com/plumbline-cni/plumbline/internal/host"
+	"github.com/plumbline-cni/plumbline/internal/netconf"
 	"github.com/plumbline-cni/plumbline/internal/plan"
 )
 
@@ -66,7 +67,8 @@ func up(ctx context.Context, r Request, out *Outcome) error {
 	if err != nil {
 		return err
 	}
-	config, err := conflistFile(&s.pool.Pods, want, dirs, out)
+	place := netconf.Place(c, &s.pool.Pods)
+	config, err := conflistFile(&s.pool.Pods, want, dirs, place, out)
 	if err != nil {
 		return err
 	}
@@ -83,12 +85,21 @@ func up(ctx context.Context, r Request, out *Outcome) error {
 		}
 		return nil
 	}
+	stale, err := misplaced(dirs, place)
+	if err != nil {
+		return err
+	}
 	if err := apply(ctx, want, forHost, forKubelet, config, dirs, out); err != nil {
 		return err
 	}
-	if first := firstNetwork(dirs.CNIConf); first != conflistName && c.Orchestrator.V == cluster.Kubernetes {
-		out.note("the runtime takes the first file in %s, which is %s; remove it unless it delegates to %s",
-			dirs.CNIConf, first, conflistName)
+	for _, path := range stale {
+		if err := removeConflist(path); err != nil {
+			return err
+		}
+		out.changed("removed %s", path)
+	}
+	if c.Orchestrator.V == cluster.Kubernetes {
+		noteRival(dirs.CNIConf, place, out)
 	}
 	return nil
 }

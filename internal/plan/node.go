@@ -100,7 +100,7 @@ func (p *planner) stacks() error {
 		if err != nil {
 			return err
 		}
-		stack := Stack{Family: f, Blocks: blocks, Ranges: f.Ranges(p.pods.CIDRs.Values())}
+		stack := Stack{Family: f, Blocks: blocks, Ranges: f.Ranges(p.pods.CIDRs.Values()), Pinned: p.pinned(f)}
 		stack.NAT = p.decisions(&stack)
 		network.Stacks = append(network.Stacks, stack)
 		for _, b := range blocks {

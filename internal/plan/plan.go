@@ -68,6 +68,8 @@ type Stack struct {
 	// Ranges hold the pods of the whole network. A pod whose default route
 	// belongs to another interface still reaches these through this one.
 	Ranges []netip.Prefix `json:"ranges,omitempty"`
+	// Pinned get routes of their own in a pod, which stay if its default route is moved.
+	Pinned []netip.Prefix `json:"pinned,omitempty"`
 	// EgressOnly marks the IPv4 side of an IPv6-only pod: it is not reported
 	// to the runtime, and no port is mapped to it.
 	EgressOnly bool `json:"egressOnly,omitempty"`

@@ -20,7 +20,8 @@ const (
 )
 
 var referencePackages = []string{
-	"./plugins/main/loopback", "./plugins/main/bridge", "./plugins/main/ptp", "./plugins/ipam/host-local", "./plugins/ipam/static",
+	"./plugins/main/loopback", "./plugins/main/bridge", "./plugins/main/ptp", "./plugins/main/macvlan",
+	"./plugins/ipam/host-local", "./plugins/ipam/static",
 	"./plugins/meta/firewall", "./plugins/meta/portmap", "./plugins/meta/bandwidth", "./plugins/meta/tuning",
 }
 

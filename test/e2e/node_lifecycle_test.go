@@ -32,7 +32,7 @@ func TestNodeUpWritesTheCNIFileLast(t *testing.T) {
 		t.Fatal(err)
 	}
 	wantFile := `{"cniVersion":"1.0.0","name":"plumbline","plugins":[{"type":"plumbline-cni","managed":true,` +
-		`"stateDir":"` + home.path("state") + `","capabilities":{"ips":true,"portMappings":true}}]}`
+		`"stateDir":"` + home.path("state") + `","capabilities":{"ips":true,"mac":true,"portMappings":true}}]}`
 	if got := strings.Join(strings.Fields(string(data)), ""); got != wantFile {
 		t.Errorf("the CNI file is\n%s\nwant\n%s", got, wantFile)
 	}

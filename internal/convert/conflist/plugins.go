@@ -23,7 +23,7 @@ func (r *reader) ours(n *network) {
 		return
 	}
 	r.refusedKeys(p, "cidrs", "link", "mtu", "hairpin", "masquerade", "ipv4Egress", "jobHairpin", "openFirewall", "managed", "stateDir", "runDir",
-		"dns", "cniVersion", "cniVersions", "name", "type", "capabilities", "runtimeConfig", "args", "prevResult")
+		"dns", "defaultRoute", "cniVersion", "cniVersions", "name", "type", "capabilities", "runtimeConfig", "args", "prevResult")
 	before := len(r.Problems)
 	if r.local(p.AnyCase("cidrs").Prefixes()); !pods.CIDRs.IsSet() && len(r.Problems) == before {
 		r.Problems.Addf(at, `set "cidrs", for example to ["172.26.64.0/20"]`, "the network has no addresses for pods")

@@ -108,7 +108,7 @@ func ranges(p *cluster.Pods) []netip.Prefix {
 func ours(p *cluster.Pods) ourEntry {
 	e := ourEntry{
 		Type: netconf.PluginName, CIDRs: ranges(p), Link: p.Link.V, MTU: p.MTU.V, Hairpin: p.Hairpin.V, IPv4Egress: p.HasIPv4Egress(),
-		JobHairpin: p.JobHairpin.V, OpenFirewall: p.OpenFirewall.V, Capabilities: map[string]bool{"portMappings": true, "ips": true},
+		JobHairpin: p.JobHairpin.V, OpenFirewall: p.OpenFirewall.V, Capabilities: map[string]bool{"portMappings": true, "ips": true, "mac": true},
 	}
 	m := &p.Masquerade
 	e.Masquerade.Except, e.Masquerade.Always, e.Masquerade.LinkLocal = m.Except.Values(), m.Always.Values(), m.LinkLocal.V
