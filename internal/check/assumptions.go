@@ -33,6 +33,7 @@ func assumptions(w *reach.World) []string {
 		assume(pods.Addresses.V == cluster.AWSENI && !known, "The ENI limits of pool %q are unknown; its nodes are taken to hold pods on two ENIs.", pool.Name.V)
 		assume(c.Orchestrator.V == cluster.Kubernetes && len(pool.ClusterDNS.Items) == 0 && !pool.ClusterDNS.Unknown, "The kubelet is told the address that the cluster's DNS really has.")
 	}
+	assume(len(c.Manifests.Networks) > 0, "Flows go by the cluster's network. Of the further ones, only ranges and routes are judged.")
 	for _, p := range c.Network.Peers {
 		assume(p.RoutesBack.Origin == cluster.Default, "Peer %q routes the nodes' subnets.", p.Name.V)
 	}

@@ -74,6 +74,7 @@ func Run(w *reach.World) *Result {
 	s.unpinnedNodeIPs(erring)
 	s.overlaps(erring, closed)
 	s.unusable(flows, closed)
+	s.attachments()
 	s.noEffect()
 	for _, r := range w.Cluster.Remarks {
 		s.report(ID(r.Kind), Warning, r.Pos, "%s", r.Message)

@@ -29,6 +29,16 @@ const (
 	UnexpectedVerdict     ID = "unexpected-verdict"
 )
 
+// The findings about the networks that pods ask Multus for.
+const (
+	AnnotationInvalid ID = "annotation-invalid"
+	AttachmentInvalid ID = "attachment-invalid"
+	AttachmentOverlap ID = "attachment-overlap"
+	DefaultRouteMoves ID = "default-route-moves"
+	MultusMissing     ID = "multus-missing"
+	NetworkMissing    ID = "network-missing"
+)
+
 // The findings of diff and lab.
 const (
 	FlowBroken           ID = "flow-broken"

@@ -42,6 +42,7 @@ func Chapters() []Chapter {
 		{"Unknown flows", unknownFlowKinds()},
 		{"Capacity", capacityKinds()},
 		{"Settings", settingKinds()},
+		{"Further networks, with Multus", multusKinds()},
 		{"Settings that stop Cilium's agent", ciliumKinds()},
 		{"Faults in other tools' files", remarkKinds()},
 		{"Findings of diff and lab", changeKinds()},

@@ -13,6 +13,7 @@ type Manifests struct {
 	Namespaces []*Namespace
 	Workloads  []*Workload
 	Policies   []*NetworkPolicy
+	Networks   []*FurtherNetwork
 }
 
 // A Namespace is one that has a manifest.
@@ -30,6 +31,7 @@ type Workload struct {
 	// Labels and Annotations are those of the pods. An annotation's Pos is that of its key.
 	Labels      Labels
 	Annotations map[string]Value[string]
+	Attachments Attachments
 	Ports       []ContainerPort
 	HostNetwork bool
 	// OwnDNS is set if its dnsPolicy sends it to another resolver than the cluster's.

@@ -38,8 +38,8 @@ const (
 	ownTables = 1000
 )
 
-// RoleOf settles the role of an interface that is about to be added. asked is the network's defaultRoute, if it has one.
-func RoleOf(network *plan.Network, ns *rtnl.Namespace, asked *bool) (Role, error) {
+// RoleOf settles the role of the named interface. asked is the network's defaultRoute, if it has one.
+func RoleOf(network *plan.Network, ns *rtnl.Namespace, name string, asked *bool) (Role, error) {
 	switch {
 	case asked != nil && *asked:
 		return Preferred, nil
@@ -49,13 +49,21 @@ func RoleOf(network *plan.Network, ns *rtnl.Namespace, asked *bool) (Role, error
 		return First, nil
 	}
 	routes, err := ns.Routes(netlink.Route{}, 0)
-	if slices.ContainsFunc(routes, func(r netlink.Route) bool {
+	routes = slices.DeleteFunc(routes, func(r netlink.Route) bool {
 		to := prefixOf(r.Dst).Addr()
-		return r.LinkIndex != loopbackIndex && !linkLocal.Contains(to) && !to.IsMulticast()
-	}) {
-		return Further, nil
+		return r.LinkIndex == loopbackIndex || linkLocal.Contains(to) || to.IsMulticast()
+	})
+	if len(routes) == 0 {
+		return First, err
 	}
-	return First, err
+	// It exists already if its lease was lost.
+	own, err := ns.Find(name)
+	isOwn := func(r netlink.Route) bool { return own != nil && r.LinkIndex == own.Attrs().Index }
+	hasDefault := slices.ContainsFunc(routes, func(r netlink.Route) bool { return isOwn(r) && prefixOf(r.Dst).Bits() == 0 })
+	if hasDefault || len(slices.DeleteFunc(routes, isOwn)) == 0 {
+		return First, err
+	}
+	return Further, err
 }
 
 // A podRouter gives one address of a pod its routes.

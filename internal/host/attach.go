@@ -143,7 +143,7 @@ func (a *attacher) role() (datapath.Role, error) {
 	if a.old != nil && a.old.NetnsInode == a.lease.NetnsInode && a.req.DefaultRoute == nil {
 		return a.old.Role, nil
 	}
-	return datapath.RoleOf(a.network, a.req.Netns, a.req.DefaultRoute)
+	return datapath.RoleOf(a.network, a.req.Netns, a.req.Interface, a.req.DefaultRoute)
 }
 
 // ownHairpin returns the pod's choice, if it may make one. It may always ask for what it would get anyway.

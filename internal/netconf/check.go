@@ -29,6 +29,9 @@ var (
 	pluginType  = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.+-]*$`)
 )
 
+// Versions lists the CNI versions that our plugin speaks.
+func Versions() []string { return slices.Clone(versions) }
+
 // parse reads a list that must hold our entry once.
 func parse(data []byte, stateDir string) (*list, *fault) {
 	l, wrong := readObject(data)

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -126,6 +127,13 @@ func TestAttachmentHasADefaultRouteOnlyIfAsked(t *testing.T) {
 		r.ok(err)
 		wantDefaultRoutes(t, pod.Host, "eth0")
 	}
+	// Nor do the two change places when their leases are lost.
+	r.ok(os.RemoveAll(r.dir + "/run"))
+	r.ok(errors.Join(storage.Check(pod.Conf(1)), apps.Check(pod.Conf(0))))
+	link := pod.Link("eth0")
+	pod.Must(func() error { return netlink.LinkSetDown(link) })
+	r.ok(errors.Join(storage.Check(pod.Conf(1)), apps.Check(pod.Conf(0))))
+	wantDefaultRoutes(t, pod.Host, "eth0")
 
 	// A pod's only network has it under any name, unless told not to.
 	alone := r.pod()

@@ -1,4 +1,4 @@
-// Package manifest reads the Kubernetes objects that bear on flows: Namespaces, workloads and NetworkPolicies.
+// Package manifest reads the Kubernetes objects that bear on flows: Namespaces, workloads, NetworkPolicies and NetworkAttachmentDefinitions.
 package manifest
 
 import (
@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
+	"github.com/plumbline-cni/plumbline/internal/convert/field"
+	"github.com/plumbline-cni/plumbline/internal/convert/multus"
 	"github.com/plumbline-cni/plumbline/internal/convert/netpolicy"
 	"github.com/plumbline-cni/plumbline/internal/document"
 )
@@ -17,6 +19,7 @@ var kinds = map[string][]string{
 	"apps":              {"Deployment", "StatefulSet", "DaemonSet", "ReplicaSet"},
 	"batch":             {"Job", "CronJob"},
 	"networking.k8s.io": {"NetworkPolicy"},
+	"k8s.cni.cncf.io":   {"NetworkAttachmentDefinition"},
 	"extensions":        {"Deployment", "DaemonSet", "ReplicaSet", "NetworkPolicy"},
 }
 
@@ -58,6 +61,10 @@ func Read(roots []*document.Node) (cluster.Description, cluster.Problems) {
 		case "NetworkPolicy":
 			p, wrong := netpolicy.Read(root)
 			m.Policies, faults[p] = put(m.Policies, p, kind+"/"+p.String(), places), wrong
+		case "NetworkAttachmentDefinition":
+			object := field.Root(root, &problems)
+			n := multus.Network(object, nameOf(object, kind, &problems))
+			m.Networks = put(m.Networks, n, kind+"/"+n.String(), places)
 		default:
 			w, wrong := Workload(root)
 			m.Workloads, problems = put(m.Workloads, w, kind+"/"+w.String(), places), append(problems, wrong...)

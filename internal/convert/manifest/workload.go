@@ -6,6 +6,7 @@ import (
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
 	"github.com/plumbline-cni/plumbline/internal/convert/field"
+	"github.com/plumbline-cni/plumbline/internal/convert/multus"
 	"github.com/plumbline-cni/plumbline/internal/convert/netpolicy"
 	"github.com/plumbline-cni/plumbline/internal/document"
 )
@@ -37,6 +38,7 @@ func Workload(root *document.Node) (*cluster.Workload, cluster.Problems) {
 	for _, entry := range pod.Get("metadata.annotations").Entries() {
 		w.Annotations[entry.Key] = cluster.At(entry.Value.Text, entry.Pos)
 	}
+	w.Attachments = multus.Attachments(pod.Get("metadata.annotations"), w.Namespace)
 	dns := pod.Get("spec.dnsPolicy").Choice("ClusterFirst", "ClusterFirstWithHostNet", "Default", "None").V
 	w.OwnDNS = dns == "Default" || dns == "None" || w.HostNetwork && dns != "ClusterFirstWithHostNet"
 
