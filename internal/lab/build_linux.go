@@ -28,6 +28,9 @@ type lab struct {
 	// faulty is set if the check found anything wrong.
 	faulty   bool
 	progress io.Writer
+	// inputs are the arguments that name the nodes' files.
+	inputs []string
+	ec2    ec2
 
 	fabric  *space
 	bridges map[*cluster.Subnet]port
@@ -43,6 +46,7 @@ type lab struct {
 }
 
 // build makes the network, with nodes that have only booted and pods that have no interface yet.
+// Only nodes that allocate are set up already, and have their pods.
 func build(request Request, dir string, progress io.Writer) (*lab, error) {
 	c, err := input.Load(request.Files)
 	if err != nil {
@@ -63,8 +67,6 @@ func build(request Request, dir string, progress io.Writer) (*lab, error) {
 	for _, n := range l.Nodes {
 		l.buildNode(n)
 	}
-	l.buildOutside()
-	l.wireSubnets()
 	l.serveMetadata()
 	if l.err != nil {
 		return nil, forbiddenIfDenied(l.err)
@@ -78,6 +80,21 @@ func build(request Request, dir string, progress io.Writer) (*lab, error) {
 				return nil, forbiddenIfDenied(err)
 			}
 		}
+	}
+	if l.inputs, err = l.writeInputs(request.Files); err != nil {
+		return nil, fmt.Errorf("write the nodes' files: %w", err)
+	}
+	// The rest depends on where each pod's address is.
+	if err := l.allocate(); err != nil {
+		return nil, err
+	}
+	for _, n := range l.Nodes {
+		l.addServices(n, l.nodes[n])
+	}
+	l.buildOutside()
+	l.wireSubnets()
+	if l.err != nil {
+		return nil, forbiddenIfDenied(l.err)
 	}
 	return l, nil
 }

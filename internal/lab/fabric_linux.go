@@ -35,6 +35,9 @@ func (l *lab) buildNode(n *fleet.Node) {
 	s.sysctl("ipv4/conf/default/rp_filter", "0")
 	s.sysctl("ipv4/ip_forward", "0")
 	for _, nic := range n.NICs {
+		if isSecondaryENI(nic) && l.allocates(n) {
+			continue
+		}
 		var near, far port
 		if nic.Subnet == nil {
 			near, far = s.cable(nic.Name, l.scenery("network beyond "+nic.Name, false), nic.MTU)
@@ -66,7 +69,6 @@ func (l *lab) buildNode(n *fleet.Node) {
 	for _, r := range n.Pool.LocalRanges.Values() {
 		s.route(r, netlink.Route{LinkIndex: s.bridge(1500).Attrs().Index, Priority: 2000})
 	}
-	l.addServices(n, s)
 	s.listen(fleet.NodeHost(n))
 }
 

@@ -148,7 +148,7 @@ func runInside(request Request, term Terminal) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := l.startNodes(request.Files); err != nil {
+	if err := l.startNodes(); err != nil {
 		return nil, err
 	}
 	if request.Shell != "" {

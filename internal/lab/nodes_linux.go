@@ -4,15 +4,19 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/containernetworking/cni/libcni"
+	current "github.com/containernetworking/cni/pkg/types/100"
+	"go4.org/netipx"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/plumbline-cni/plumbline/internal/fleet"
@@ -25,19 +29,25 @@ import (
 // stepLimit bounds one run of node up or of the plugin.
 const stepLimit = time.Minute
 
-// startNodes runs the real node up on every node, then attaches its pods with the real plugin.
-func (l *lab) startNodes(files []input.File) error {
-	args, err := l.writeInputs(files)
-	if err != nil {
-		return fmt.Errorf("write the nodes' files: %w", err)
+// startNodes runs the real node up on every node that no agent has set up, then attaches its pods with the real plugin.
+func (l *lab) startNodes() error {
+	// Of a node without pods, nothing says what the dataplane does.
+	nodes := slices.DeleteFunc(slices.Clone(l.Nodes), func(n *fleet.Node) bool { return len(n.Pods) == 0 || l.allocates(n) })
+	pods := 0
+	for _, n := range nodes {
+		pods += len(n.Pods)
 	}
-	l.sayf("running node up, and attaching pods (%d)", len(l.pods))
+	if pods > 0 {
+		l.sayf("running node up, and attaching pods (%d)", pods)
+	}
+	return eachNode(nodes, l.startNode)
+}
+
+func eachNode(nodes []*fleet.Node, start func(*fleet.Node) error) error {
 	var group errgroup.Group
 	group.SetLimit(2 * runtime.NumCPU())
-	for i, n := range l.Nodes {
-		if len(n.Pods) > 0 { // or else nothing says what the dataplane does
-			group.Go(func() error { return l.startNode(n, filepath.Join(l.dir, "nodes", strconv.Itoa(i)), args) })
-		}
+	for _, n := range nodes {
+		group.Go(func() error { return start(n) })
 	}
 	return group.Wait()
 }
@@ -63,30 +73,47 @@ func (l *lab) writeInputs(files []input.File) (args []string, err error) {
 	return append(args, "--members", path), os.WriteFile(path, data, 0o600)
 }
 
-func (l *lab) startNode(n *fleet.Node, dir string, inputs []string) error {
-	ctx, cancel := context.WithTimeout(context.Background(), stepLimit)
-	defer cancel()
-	confDir := filepath.Join(dir, "net.d")
-	args := append([]string{
-		"node", "up", "--pool=" + n.Pool.Name.V, "--cni-bin-dir", binDir, "--cni-conf-dir", confDir,
-		"--state-dir", filepath.Join(dir, "state"), "--run-dir", filepath.Join(dir, "run"),
-	}, inputs...)
-	if playsAnother(n) || l.faulty { // or node up would refuse what the lab is to show
+// nodeDir is one of the node's own directories.
+func (l *lab) nodeDir(n *fleet.Node, name string) string {
+	return filepath.Join(l.dir, "nodes", strconv.Itoa(slices.Index(l.Nodes, n)), name)
+}
+
+func (l *lab) conflistPath(n *fleet.Node) string {
+	return filepath.Join(l.nodeDir(n, "net.d"), netconf.Place(l.Cluster, &n.Pool.Pods))
+}
+
+// command is node up or the agent, as it is run on the node.
+func (l *lab) command(ctx context.Context, n *fleet.Node, verb ...string) *exec.Cmd {
+	args := slices.Concat(verb, l.inputs, []string{
+		"--pool=" + n.Pool.Name.V, "--cni-bin-dir", binDir, "--cni-conf-dir", l.nodeDir(n, "net.d"),
+		"--state-dir", l.nodeDir(n, "state"), "--run-dir", l.nodeDir(n, "run"),
+	})
+	if playsAnother(n) || l.faulty { // or it would refuse what the lab is to show
 		args = append(args, "--stand-in")
 	}
 	cmd := exec.CommandContext(ctx, filepath.Join(binDir, "plumbline"), args...)
 	cmd.Env = metadataEnv(l.Cluster.Network.Provider.V, n)
+	return cmd
+}
+
+func (l *lab) startNode(n *fleet.Node) error {
+	ctx, cancel := context.WithTimeout(context.Background(), stepLimit)
+	defer cancel()
+	cmd := l.command(ctx, n, "node", "up")
 	var said strings.Builder
 	cmd.Stderr = &said
 	if err := l.nodes[n].Do(cmd.Run); err != nil {
 		return fmt.Errorf("node up failed on the lab's %s (%w): %s", n.Name, err, strings.TrimSpace(said.String()))
 	}
+	return l.attachPods(n)
+}
 
-	list, err := libcni.NetworkConfFromFile(filepath.Join(confDir, netconf.Place(l.Cluster, &n.Pool.Pods)))
+func (l *lab) attachPods(n *fleet.Node) error {
+	list, err := libcni.NetworkConfFromFile(l.conflistPath(n))
 	if err != nil {
 		return fmt.Errorf("read the CNI file of %s: %w", n.Name, err)
 	}
-	runtime := libcni.NewCNIConfigWithCacheDir([]string{binDir}, filepath.Join(dir, "cache"), nil)
+	runtime := libcni.NewCNIConfigWithCacheDir([]string{binDir}, l.nodeDir(n, "cache"), nil)
 	for i, pod := range n.Pods {
 		if err := l.attach(runtime, list, pod, fmt.Sprintf("pod-%d", i+1)); err != nil {
 			return fmt.Errorf("attach the lab's %s: %w", pod.Name, err)
@@ -107,6 +134,7 @@ type portMapping struct {
 }
 
 // attach asks for the addresses that the prediction used, as those decide which ENI and ranges the pod is in.
+// On a node that allocates, the pod takes what it is given.
 func (l *lab) attach(runtime libcni.CNI, list *libcni.NetworkConfigList, pod *fleet.Pod, id string) error {
 	ctx, cancel := context.WithTimeout(context.Background(), stepLimit)
 	defer cancel()
@@ -118,8 +146,24 @@ func (l *lab) attach(runtime libcni.CNI, list *libcni.NetworkConfigList, pod *fl
 		ContainerID: id, NetNS: l.pods[pod].Path(), IfName: "eth0",
 		CapabilityArgs: map[string]any{"ips": ips, "portMappings": []portMapping{{pod.HostPort, probePort, "tcp"}}},
 	}
+	if l.allocates(pod.Node) {
+		delete(conf.CapabilityArgs, "ips")
+	}
 	return l.nodes[pod.Node].Do(func() error {
-		_, err := runtime.AddNetworkList(ctx, list, conf)
-		return err
+		answer, err := runtime.AddNetworkList(ctx, list, conf)
+		if err != nil || !l.allocates(pod.Node) {
+			return err
+		}
+		result, err := current.GetResult(answer)
+		if err != nil {
+			return err
+		}
+		for _, ip := range result.IPs {
+			given, _ := netipx.FromStdIP(ip.Address.IP)
+			if i := slices.IndexFunc(pod.Addresses, func(a netip.Addr) bool { return a.BitLen() == given.BitLen() }); i >= 0 {
+				pod.Addresses[i] = given
+			}
+		}
+		return nil
 	})
 }

@@ -96,10 +96,13 @@ func (c *Cloud) perform(call Call) ([]element, error) {
 	if call.Params.Get("DryRun") == "true" {
 		return nil, &Error{http.StatusPreconditionFailed, "DryRunOperation", "Request would have succeeded, but DryRun flag is set."}
 	}
-	return action(c, params{call.Params})
+	return action(c, params{call.Params, call.Instance})
 }
 
-type params struct{ url.Values }
+type params struct {
+	url.Values
+	caller string
+}
 
 // list reads the values of key.1, key.2 and so on.
 func (p params) list(key string) []string {

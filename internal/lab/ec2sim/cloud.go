@@ -54,6 +54,8 @@ type Instance struct {
 	ID, Type string
 	// ENIs and Addresses are its limits, by default those of its type.
 	ENIs, Addresses int
+	// Reserved ranges go to no other instance, and to this one ahead of any others of their length.
+	Reserved []netip.Prefix
 
 	zone string
 }
@@ -72,6 +74,8 @@ type ENI struct {
 	Device               int
 	DeleteOnTermination  bool
 
+	// creator is the instance whose role made the ENI, if any.
+	creator           string
 	attached, created time.Time
 	// releasing is until when an ENI that was detached still counts as in use.
 	releasing time.Time
@@ -88,6 +92,8 @@ func (e *ENI) held(f cluster.Family, single bool) []netip.Prefix {
 		return cluster.FamilyOf(p.Addr()) != f || p.IsSingleIP() != single
 	})
 }
+
+func (e *ENI) owner() string { return cmp.Or(e.Instance, e.creator) }
 
 func (e *ENI) clone() *ENI {
 	c := *e
@@ -319,6 +325,11 @@ func (c *Cloud) free(r netip.Prefix, changing *ENI) []netip.Prefix {
 	}
 	if changing != nil {
 		taken = append(taken, changing.Assigned...)
+		for id, in := range c.instances {
+			if id != changing.owner() {
+				taken = append(taken, in.Reserved...)
+			}
+		}
 	}
 	return prefixes.Subtract([]netip.Prefix{r}, taken)
 }
@@ -334,8 +345,18 @@ func (c *Cloud) room(r netip.Prefix, changing *ENI) (addresses uint64) {
 func (c *Cloud) draw(e *ENI, r netip.Prefix, bits, count int) ([]netip.Prefix, error) {
 	var drawn []netip.Prefix
 	free := c.free(r, e)
+	var fitting, other []netip.Prefix
+	if in := c.instances[e.owner()]; in != nil {
+		fitting = slices.DeleteFunc(slices.Clone(in.Reserved), func(p netip.Prefix) bool { return p.Bits() != bits })
+		other = in.Reserved
+	}
+	choices := [][]netip.Prefix{prefixes.Intersect(free, fitting), prefixes.Subtract(free, other), free}
 	for range count {
-		p, found := prefixes.Free(free, drawn, bits)
+		var p netip.Prefix
+		found := slices.ContainsFunc(choices, func(within []netip.Prefix) (found bool) {
+			p, found = prefixes.Free(within, drawn, bits)
+			return found
+		})
 		switch {
 		case found:
 			drawn = append(drawn, p)

@@ -46,7 +46,7 @@ func (c *Cloud) newENI(p params) (*ENI, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &ENI{Subnet: subnet.ID, Description: p.Get("Description"), Groups: p.list("SecurityGroupId"), Tags: p.tags("TagSpecification.1.Tag")}
+	e := &ENI{Subnet: subnet.ID, Description: p.Get("Description"), Groups: p.list("SecurityGroupId"), Tags: p.tags("TagSpecification.1.Tag"), creator: p.caller}
 	if kind := p.Get("TagSpecification.1.ResourceType"); len(e.Tags) > 0 && kind != "network-interface" {
 		return nil, refuse("InvalidParameterValue", "'%s' is not a valid taggable resource type for this operation.", kind)
 	}
