@@ -77,7 +77,11 @@ func Run(w *reach.World) *Result {
 	s.attachments()
 	s.noEffect()
 	for _, r := range w.Cluster.Remarks {
-		s.report(ID(r.Kind), Warning, r.Pos, "%s", r.Message)
+		severity := Warning
+		if r.Certain {
+			severity = Error
+		}
+		s.report(ID(r.Kind), severity, r.Pos, "%s", r.Message)
 	}
 
 	result.Findings = append([]Finding{}, s.found...)

@@ -25,7 +25,7 @@ func remarkKinds() []Kind {
 			"run once for each, beside a spec whose `name` is that of the cluster or network",
 		},
 		{
-			ID(cluster.NodeWontJoin), never, "A node's user data lacks a value without which its bootstrap stops.",
+			ID(cluster.NodeWontJoin), "warning; error if bootstrap.sh is certain to stop", "A node's user data lacks a value without which its bootstrap stops.",
 			"A managed node group may add the value. Where nothing does, the node never joins.",
 			"give the value that the message names",
 		},

@@ -71,11 +71,21 @@ writes nothing, if the check finds an error. The targets are:
 			if err != nil {
 				return err
 			}
-			text, err := render(all[slices.Index(names, args[0])], w.Cluster, pool)
+			target, result := all[slices.Index(names, args[0])], check.Run(w)
+			text, err := render(target, w.Cluster, pool)
+			if err != nil && len(target.Dataplanes) > 0 && w.Cluster.OpenToDataplane() {
+				var r *recast
+				if r, err = renderRecast(target, w.Cluster, result.Flows, pool); err == nil {
+					r.note(a.stderr)
+					if text = r.text; !result.Has(check.Error) {
+						result = r.result
+					}
+				}
+			}
 			if err != nil {
 				return err
 			}
-			if result := check.Run(w); result.Has(check.Error) {
+			if result.Has(check.Error) {
 				for _, f := range result.Findings {
 					if f.Severity == check.Error {
 						fmt.Fprintln(a.stderr, report.Plain(fmt.Sprintf("%s: error: %s [%s]", f.Position, f.Message, f.ID)))

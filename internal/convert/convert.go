@@ -48,8 +48,16 @@ type Target struct {
 	// Render writes the settings of the pools, of which there is at least one.
 	// What the target cannot express is a [cluster.Problems].
 	Render func(c *cluster.Cluster, pools []*cluster.Pool) ([]byte, error)
+	// Dataplanes are those that the target installs, best first. One stands in where a spec names none.
+	Dataplanes []cluster.Dataplane
 	// Options are what the target needs and a spec cannot say.
 	Options []Option
+}
+
+// Installing returns the target with its Dataplanes set.
+func (t Target) Installing(dataplanes ...cluster.Dataplane) Target {
+	t.Dataplanes = dataplanes
+	return t
 }
 
 // An Option is a flag of render's for one target. Value holds the default, and is set before Render is called.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
@@ -28,6 +29,9 @@ func parseJSON(name, text string) ([]*Node, cluster.Problems, bool) {
 		if rest == "" {
 			return documents, p.problems, true
 		}
+		if isComment(rest) && (documents != nil || commentedJSON.MatchString(rest)) {
+			return nil, commentAt(name, text, rest), true
+		}
 		if rest[0] != '{' && rest[0] != '[' {
 			return nil, nil, false
 		}
@@ -38,11 +42,25 @@ func parseJSON(name, text string) ([]*Node, cluster.Problems, bool) {
 		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 			return nil, cluster.Problems{CutOff(newCursor(name, text).at(len(strings.TrimRight(text, " \t\n"))))}, true
 		}
+		if rest = strings.TrimLeft(text[p.decoder.InputOffset():], " \t\n,:"); err != nil && isComment(rest) {
+			return nil, commentAt(name, text, rest), true
+		}
 		if err != nil {
 			return nil, nil, false //nolint:nilerr // it may be YAML, and if not, that parser says where it goes wrong
 		}
 		documents = append(documents, root)
 	}
+}
+
+var commentedJSON = regexp.MustCompile(`^(//.*\n\s*|/\*(?s:.*?)\*/\s*)+[{[]`)
+
+func isComment(text string) bool {
+	return strings.HasPrefix(text, "//") || strings.HasPrefix(text, "/*")
+}
+
+// commentAt refuses the comment with which rest, the end of text, starts. YAML would take it for a part of the next key.
+func commentAt(name, text, rest string) cluster.Problems {
+	return cluster.Problems{{Pos: newCursor(name, text).at(len(text) - len(rest)), Message: "invalid JSON: it cannot hold comments", Remedy: "remove the comment"}}
 }
 
 // CutOff is the refusal of a JSON file that ends at pos, inside a value.

@@ -87,7 +87,7 @@ func (r *Reading) lose(problems ...cluster.Problem) {
 }
 
 // Parse tells each document's format, and reads it. The documents of a kOps
-// manifest count as one, which stands where its Cluster does.
+// manifest count as one, which stands where its Cluster does, or else its first document.
 func Parse(files []File) Reading {
 	var r Reading
 	if len(files) == 0 {
@@ -124,6 +124,13 @@ func (r *Reading) file(f File, text []byte) bool {
 	if !f.InFolder && !startsAsObject(text) && r.offer(convert.Source{File: name, Data: text}) {
 		return true
 	}
+	if !f.InFolder && isTerraformSource(text) {
+		r.lose(cluster.Problem{
+			Pos: cluster.Pos{File: name}, Message: "this is Terraform's source, whose values only a plan works out",
+			Remedy: "run terraform plan -out FILE, and give the output of: terraform show -json FILE\n\t" + formats(),
+		})
+		return false
+	}
 	roots, problems := document.Parse(name, text)
 	documents := unwrap(roots)
 	// kubectl lists no objects as a List without items.
@@ -154,7 +161,9 @@ func (r *Reading) file(f File, text []byte) bool {
 func (r *Reading) document(name string, root *document.Node) bool {
 	switch {
 	case kops.Recognize(root):
-		r.manifest = append(r.manifest, root)
+		if r.manifest = append(r.manifest, root); len(r.manifest) == 1 {
+			r.manifestAt = len(r.parts)
+		}
 		if kops.IsCluster(root) {
 			r.manifestAt = len(r.parts)
 			_, r.KopsVersion, _ = strings.Cut(strings.ToLower(root.TextOf("apiVersion")), "/")

@@ -46,6 +46,10 @@ func unpack(f File) ([]byte, cluster.Problems) {
 	return data, nil
 }
 
+var terraformBlock = regexp.MustCompile(`(?m)^(terraform|(resource|module|provider|variable)( +"[\w-]+")+) *\{`)
+
+func isTerraformSource(text []byte) bool { return terraformBlock.Match(text[:min(len(text), 16<<10)]) }
+
 // The gaps of Go, Jinja, Terraform and ERB templates.
 var templateGap = regexp.MustCompile(`\{\{.*\}\}|\{%.*%\}|[$%]\{.*\}|<%.*%>`)
 

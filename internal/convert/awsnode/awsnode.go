@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/plumbline-cni/plumbline/internal/cluster"
 	"github.com/plumbline-cni/plumbline/internal/convert"
 )
 
@@ -42,7 +43,7 @@ func Formats() []convert.Format {
 
 // Targets lists what the package renders.
 func Targets() []convert.Target {
-	return []convert.Target{convert.PerPool(name, "a patch for the DaemonSet of the Amazon VPC CNI", render)}
+	return []convert.Target{convert.PerPool(name, "a patch for the DaemonSet of the Amazon VPC CNI", render).Installing(cluster.AmazonVPC)}
 }
 
 // expansion matches what the kubelet rewrites in a variable's value: $$, and a reference to another variable.

@@ -2,7 +2,10 @@
 // and as Helm values. Both go by way of the agent's keys.
 package cilium
 
-import "github.com/plumbline-cni/plumbline/internal/convert"
+import (
+	"github.com/plumbline-cni/plumbline/internal/cluster"
+	"github.com/plumbline-cni/plumbline/internal/convert"
+)
 
 // Formats lists what the package reads.
 func Formats() []convert.Format {
@@ -15,8 +18,8 @@ func Formats() []convert.Format {
 // Targets lists what the package renders.
 func Targets() []convert.Target {
 	return []convert.Target{
-		convert.PerPool(valuesTarget, "values for Cilium's Helm chart", renderValues),
-		convert.PerPool(configMapTarget, "the networking keys of the ConfigMap cilium-config", renderConfigMap),
+		convert.PerPool(valuesTarget, "values for Cilium's Helm chart", renderValues).Installing(cluster.Cilium),
+		convert.PerPool(configMapTarget, "the networking keys of the ConfigMap cilium-config", renderConfigMap).Installing(cluster.Cilium),
 	}
 }
 

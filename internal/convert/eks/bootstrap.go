@@ -38,17 +38,21 @@ type bootstrapCall struct {
 	values  map[Flag]shell.Word
 	// open is a word that is worked out at boot, and may be any flags.
 	open *shell.Word
+	// doubtful is set if the call may not run, or may get more than can be seen.
+	doubtful bool
 }
 
 // readBootstrap reads the call that counts. If the script chooses among several at boot, only what they share is known.
 func readBootstrap(m *shell.Machine, problems *cluster.Problems) *boot {
 	var last *boot
+	tampered := false
 	for _, c := range m.Calls {
 		args, ours, ok := bootstrapArgs(c)
 		if !ok {
+			tampered = tampered || mayAlterBootstrap(c)
 			continue
 		}
-		call := bootstrapCall{boot: &boot{pos: c.Program.Pos, problems: problems}, machine: m}
+		call := bootstrapCall{boot: &boot{pos: c.Program.Pos, problems: problems}, machine: m, doubtful: tampered || c.Conditional || c.Sourced}
 		call.arguments(c, args, ours)
 		if call.ours = ours; !ours {
 			call.decide()
@@ -62,6 +66,17 @@ func readBootstrap(m *shell.Machine, problems *cluster.Problems) *boot {
 	return last
 }
 
+// mayAlterBootstrap reports whether the call, which may be of sed, is given the script.
+func mayAlterBootstrap(c shell.Call) bool {
+	return slices.ContainsFunc(c.Args, func(w shell.Word) bool { return path.Base(w.Text) == "bootstrap.sh" })
+}
+
+// halt records that bootstrap.sh exits.
+func (c *bootstrapCall) halt(pos cluster.Pos, format string, args ...any) {
+	c.remark(cluster.NodeWontJoin, pos, format, args...)
+	c.Remarks[len(c.Remarks)-1].Certain = !c.doubtful && c.open == nil
+}
+
 func (b *boot) either(other *boot) {
 	if b.guesses != other.guesses || b.ClusterDNS.Unknown != other.ClusterDNS.Unknown || b.family.V != other.family.V ||
 		!slices.Equal(b.ClusterDNS.Values(), other.ClusterDNS.Values()) {
@@ -70,6 +85,9 @@ func (b *boot) either(other *boot) {
 		b.assume("The script chooses at boot among the calls at %s and %s, which differ.", other.pos, b.pos)
 	}
 	b.Remarks = append(other.Remarks, b.Remarks...)
+	for i := range b.Remarks {
+		b.Remarks[i].Certain = false
+	}
 }
 
 func (c *bootstrapCall) arguments(call shell.Call, args []shell.Word, ours bool) {
@@ -109,9 +127,9 @@ func (c *bootstrapCall) arguments(call shell.Call, args []shell.Word, ours bool)
 	switch {
 	case ours:
 	case split.Dangling != "":
-		c.remark(cluster.NodeWontJoin, args[len(args)-1].Pos, "bootstrap.sh stops at %s, which has no value", split.Dangling)
+		c.halt(args[len(args)-1].Pos, "bootstrap.sh stops at %s, which has no value", split.Dangling)
 	case !named:
-		c.remark(cluster.NodeWontJoin, c.pos, "bootstrap.sh stops without the cluster's name; give it as the first argument")
+		c.halt(c.pos, "bootstrap.sh stops without the cluster's name; give it as the first argument")
 	}
 }
 
@@ -164,7 +182,7 @@ func (c *bootstrapCall) decide() {
 		c.MaxPods = cluster.At(kubeletMaxPods, use.Pos)
 	}
 	if outpost := c.values[EnableLocalOutpost]; outpost.Text == "true" && !c.asks && c.values[ClusterID].Text == "" {
-		c.remark(cluster.NodeWontJoin, outpost.Pos, "bootstrap.sh stops: on an Outpost it needs %s", ClusterID)
+		c.halt(outpost.Pos, "bootstrap.sh stops: on an Outpost it needs %s", ClusterID)
 	}
 
 	family, hasFamily := c.values[IPFamily]
@@ -204,7 +222,7 @@ func (c *bootstrapCall) decide() {
 }
 
 func (c *bootstrapCall) stop(pos cluster.Pos, format string, args ...any) {
-	c.remark(cluster.NodeWontJoin, pos, "bootstrap.sh stops: "+format, args...)
+	c.halt(pos, "bootstrap.sh stops: "+format, args...)
 	c.dnsUnknown(pos)
 }
 

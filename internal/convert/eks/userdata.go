@@ -53,7 +53,8 @@ type userData struct {
 }
 
 func newUserData(pos cluster.Pos, problems *cluster.Problems) *userData {
-	return &userData{pos: pos, machine: shell.Machine{Wanted: startsNodes}, problems: problems}
+	wanted := func(program string) bool { return startsNodes(program) || path.Base(program) == "sed" }
+	return &userData{pos: pos, machine: shell.Machine{Wanted: wanted}, problems: problems}
 }
 
 func (u *userData) ignored(pos cluster.Pos, message string) {

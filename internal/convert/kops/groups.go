@@ -38,6 +38,23 @@ func (m *manifest) readGroups(groups []resource) {
 	}
 }
 
+// readGroupsAlone takes the pools, and leaves all that the Cluster would tell to the other files, or unknown.
+func (m *manifest) readGroupsAlone(groups []resource) {
+	first := groups[0]
+	m.version, m.spec = first.version, first.Field
+	m.spec.Node = nil
+	m.out.Pos = first.Pos
+	if labels := first.Get("metadata.labels"); labels.Given() {
+		if owner := labels.Key(clusterLabel).Word(); owner.IsSet() {
+			m.out.Name = owner
+		}
+	}
+	m.fallback.Pods.Dataplane = cluster.DefaultAt(cluster.OtherDataplane, first.Pos)
+	m.fallback.Pods.CIDRs.Source = cluster.UnknownAt(first.Pos)
+	m.assume(`The InstanceGroups at %s come without their Cluster, which tells the network and the dataplane; "kops get all -o yaml" prints both.`, first.Pos)
+	m.readGroups(groups)
+}
+
 // owns refuses a group that is labelled as another cluster's.
 func (m *manifest) owns(root field.Field) bool {
 	labels := root.Get("metadata.labels")
@@ -77,7 +94,9 @@ func (m *manifest) pool(spec field.Field) cluster.Pool {
 		pool.ClusterDNS = field.ListOf(dns)
 	}
 
-	if m.on(cluster.AWS) {
+	// Without the Cluster, a machine type of AWS's tells the cloud.
+	_, _, listed := cluster.ENILimitsOf(firstType(spec.Get("machineType").Word().V))
+	if m.on(cluster.AWS) || !m.Given() && listed {
 		hopLimit := spec.Get("instanceMetadata.httpPutResponseHopLimit")
 		pool.MetadataHopLimit = field.OrDefault(hopLimit.Int(), 1, hopLimit.Pos)
 		pool.InstanceType = m.instanceType(spec)
@@ -87,12 +106,17 @@ func (m *manifest) pool(spec field.Field) cluster.Pool {
 
 func (m *manifest) instanceType(spec field.Field) cluster.Value[string] {
 	machine := spec.Get("machineType").Word()
-	first, _, several := strings.Cut(machine.V, ",")
-	machine.V = strings.ToLower(strings.TrimSpace(first))
+	several := strings.Contains(machine.V, ",")
+	machine.V = firstType(machine.V)
 	if mixed := spec.Get("mixedInstancesPolicy"); machine.IsSet() && (several || mixed.Given()) {
 		m.assume("The group at %s mixes instance types; its limits are taken to be those of %s.", machine.Pos, machine.V)
 	}
 	return machine
+}
+
+func firstType(list string) string {
+	first, _, _ := strings.Cut(list, ",")
+	return strings.ToLower(strings.TrimSpace(first))
 }
 
 func size(spec field.Field) cluster.Value[int] {

@@ -79,10 +79,14 @@ func (m *manifest) assume(format string, args ...any) {
 	}
 }
 
-// Read converts recognized documents, in any order: one Cluster and any number of InstanceGroups.
+// Read converts recognized documents, in any order: at most one Cluster, and any number of InstanceGroups.
 func Read(documents []*document.Node) convert.Reading {
 	m := &manifest{}
 	groups := m.sortKinds(documents)
+	if !m.Given() && len(groups) > 0 {
+		m.readGroupsAlone(groups)
+		return convert.Reading{Description: m.out, Fallback: m.fallback, Problems: m.problems}
+	}
 	if !m.Given() {
 		if len(m.problems) == 0 && len(documents) > 0 {
 			m.problems.Addf(documents[0].Pos, `give its file too; "kops get all -o yaml" prints the whole manifest`,

@@ -262,7 +262,7 @@ func TestProblems(t *testing.T) {
 	whole := manifestWith(nil)
 	_, group, _ := strings.Cut(whole, "---\n")
 	for _, tc := range []struct{ text, want string }{
-		{group, "f:1:1: the kOps manifest has no Cluster"},
+		{strings.Replace(group, "InstanceGroup", "SSHCredential", 1), "f:1:1: the kOps manifest has no Cluster"},
 		{whole + "---\n" + manifestWith(keys{"group": ""}), "f:14:1: a second kOps Cluster; the first is at f:1:1"},
 		{whole + "---\n" + group, `f:16:12: InstanceGroup "g" is given twice, first at f:11:12`},
 		{strings.Replace(whole, "v1alpha2", "v1alpha1", 1), `f:1:13: apiVersion: expected kops.k8s.io/v1alpha2 or kops.k8s.io/v1alpha3, found "kops.k8s.io/v1alpha1"`},
@@ -271,7 +271,6 @@ func TestProblems(t *testing.T) {
 		{manifestWith(keys{"cloudProvider": "~", "channel": "stable"}), "f:4:1: the Cluster has no spec.cloudProvider"},
 		{manifestWith(keys{"cloudProvider": "{aws: {}}"}), "f:5:18: spec.cloudProvider: expected a single value, found a mapping"},
 		{manifestWith(keys{"cloudProvider": "gcp"}), `f:5:3: unknown kOps cloud "gcp"`},
-		{manifestWith(keys{"networking": "{amazonVPC: {}}"}), "f:6:3: the Cluster has no networking provider"},
 		{manifestWith(keys{"networking": "{cilium: true}"}), `f:6:24: spec.networking.cilium: expected a mapping, found "true"`},
 		{manifestWith(keys{"networking": "{cilium: {}, kindnet: {}}"}), "f:6:28: spec.networking.kindnet is a second networking provider, beside spec.networking.cilium"},
 		{manifestWith(keys{"networking": "{gce: {}}"}), "f:6:16: spec.networking.gce needs the cloud gce"},

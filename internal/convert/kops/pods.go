@@ -25,7 +25,7 @@ type provider struct {
 	read func(*manifest, field.Field)
 }
 
-// chooseProvider returns the one provider. Without one, its read is nil.
+// chooseProvider returns the one provider. Without one, its name is empty.
 func (m *manifest) chooseProvider() provider {
 	networking := m.spec.Get("networking")
 	all := []provider{
@@ -50,9 +50,9 @@ func (m *manifest) chooseProvider() provider {
 	}
 	given := slices.DeleteFunc(all, func(p provider) bool { return !p.Given() })
 	if len(given) == 0 {
-		m.problems.Addf(networking.Pos, `name one, with "{}" if it has no settings; `+m.version+" has "+strings.Join(keys, ", "),
-			"the Cluster has no networking provider")
-		return provider{Field: networking}
+		m.assume(`The Cluster names no networking provider (%s), and kOps needs one, with "{}" if it has no settings; %s has %s.`,
+			networking.Pos, m.version, strings.Join(keys, ", "))
+		return provider{networking, "", cluster.OtherDataplane, (*manifest).foreignCNI}
 	}
 	chosen := given[0]
 	for _, p := range given[1:] {
@@ -71,9 +71,6 @@ func (m *manifest) chooseProvider() provider {
 }
 
 func (m *manifest) readPods(p provider) {
-	if p.read == nil {
-		return
-	}
 	p.Entries() // refuses what is not a mapping
 	pods := &m.out.Pods
 	pods.Pos, pods.Masquerade.Pos = p.Pos, p.Pos
@@ -92,6 +89,9 @@ func (m *manifest) readPods(p provider) {
 	}
 
 	p.read(m, p.Field)
+	if p.name == "" { // any other file may name it
+		m.fallback.Pods.Dataplane, pods.Dataplane = cluster.DefaultAt(p.dataplane, p.Pos), cluster.Value[cluster.Dataplane]{}
+	}
 
 	// On GCE a node's address is a /32, so every other node seems to be in another subnet.
 	if routing := pods.Routing.IPv4; routing.V == cluster.CrossSubnet && m.on(cluster.GCP) {

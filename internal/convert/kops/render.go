@@ -15,7 +15,10 @@ const target = "kops"
 
 // Targets lists what the package renders.
 func Targets() []convert.Target {
-	return []convert.Target{{Name: target, Summary: "the network's part of a kOps manifest: a Cluster and its InstanceGroups", Render: render}}
+	return []convert.Target{{
+		Name: target, Summary: "the network's part of a kOps manifest: a Cluster and its InstanceGroups", Render: render,
+		Dataplanes: []cluster.Dataplane{cluster.Cilium, cluster.AmazonVPC, cluster.Kubenet, cluster.Calico},
+	}}
 }
 
 // A writer makes a manifest of a cluster. It writes v1alpha2, as kOps does.

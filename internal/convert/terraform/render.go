@@ -79,6 +79,10 @@ func refuseForGKE(l *convert.Limits, c *cluster.Cluster, pool *cluster.Pool) {
 	for _, r := range p.Masquerade.Always.Items {
 		l.Refuse(p.Has(cluster.IPv6) && r.V.Addr().Is6(), r.Pos, "remove it", "masquerade.always for the IPv6 range %s", r.V)
 	}
+	v2 := p.Has(cluster.IPv6) || p.Options["datapath_provider"].V == "ADVANCED_DATAPATH"
+	l.Refuse(v2 && p.NetworkPolicy.V && !p.Options["network_policy"].IsSet(), p.NetworkPolicy.Pos,
+		"add the option network_policy: false; Dataplane V2 enforces policy without it",
+		"networkPolicy as network_policy, which GKE refuses beside Dataplane V2, and so with dual stack")
 	l.Refuse(p.Hairpin.Known() && !p.Hairpin.V, p.Hairpin.Pos, "remove it", "hairpin off")
 	l.Refuse(p.Link.V != cluster.Routed, p.Link.Pos, "remove it", "link %s", p.Link.V)
 	l.Refuse(p.MTU.V != 0 && p.MTU.V != c.Network.MTU.V, p.MTU.Pos, "pods take the network's MTU: set network.mtu instead", "a pod MTU of %d", p.MTU.V)
@@ -122,7 +126,7 @@ func clusterVariables(c *cluster.Cluster, pool *cluster.Pool) ([]byte, error) {
 		set("stack_type", cty.StringVal("IPV4_IPV6"))
 		set("datapath_provider", cty.StringVal("ADVANCED_DATAPATH"))
 	}
-	set("network_policy", cty.BoolVal(p.NetworkPolicy.V && !dualStack))
+	set("network_policy", cty.BoolVal(p.NetworkPolicy.V))
 
 	v.AppendNewline()
 	masquerades := !slices.Equal(spared, []netip.Prefix{cluster.IPv4.Everything()}) || p.Masquerade.IPv4.V

@@ -145,7 +145,7 @@ func (p *process) start(s start) {
 		p.child(s, script)
 	} else if p.Wanted(s.program.Text) {
 		env, withheld := p.environment(s)
-		p.Calls = append(p.Calls, Call{s.program, s.args, env, withheld, p.branches > 0})
+		p.Calls = append(p.Calls, Call{s.program, s.args, env, withheld, p.branches > 0, p.sourced})
 	}
 }
 
@@ -155,7 +155,7 @@ func (p *process) child(s start, script Text) {
 	}
 	env, _ := p.environment(s)
 	child := p.newProcess(env)
-	child.args = Texts(s.args)
+	child.args, child.sourced = Texts(s.args), p.sourced
 	child.run(script)
 }
 

@@ -52,6 +52,8 @@ type Call struct {
 	Env, Withheld map[string]Word
 	// Conditional is set if the script may take a way around the call.
 	Conditional bool
+	// Sourced is set if the shell has taken in text that cannot be seen, so that Env may lack variables.
+	Sourced bool
 }
 
 // A File is what a script writes from a here-document or with echo.
