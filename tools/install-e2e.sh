@@ -28,7 +28,9 @@ if ! command -v micromamba >/dev/null; then
 fi
 micromamba create -y -q -p "$PWD/.tools/conda" --override-channels -c conda-forge \
 	nomad=1.11 opentofu=1.11 etcd=3.4 kubernetes-{server,node,client}=1.34 kubernetes-helm=4 golangci-lint=2.12
+micromamba create -y -q -p "$PWD/.tools/moto" --override-channels -c conda-forge moto=5 flask flask-cors
 mkdir -p .tools/bin
+ln -sf ../moto/bin/moto_server .tools/bin/
 for program in nomad tofu etcd kube-{apiserver,controller-manager,scheduler,proxy} kubelet kubectl helm golangci-lint; do
 	ln -sf "../conda/bin/$program" .tools/bin/
 done

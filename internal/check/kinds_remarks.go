@@ -25,6 +25,16 @@ func remarkKinds() []Kind {
 			"run once for each, beside a spec whose `name` is that of the cluster or network",
 		},
 		{
+			ID(cluster.LiveDiffers), never, "A file states one thing, and the live VPC shows another.",
+			"With `--aws` the files still win, since they may describe a change to come. The flows are those of the files.",
+			"mend the file or the VPC, or take the value out to have the live one judged",
+		},
+		{
+			ID(cluster.RouteDead), never, "A live route of the cluster's subnets leads nowhere.",
+			"It is a blackhole, or its gateway is gone, detached, or has no way out itself. Nodes lose the destination too, so no expected flow may show it.",
+			"point the route at a target that works, or delete it",
+		},
+		{
 			ID(cluster.NodeWontJoin), "warning; error if bootstrap.sh is certain to stop", "A node's user data lacks a value without which its bootstrap stops.",
 			"A managed node group may add the value. Where nothing does, the node never joins.",
 			"give the value that the message names",

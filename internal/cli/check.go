@@ -18,7 +18,7 @@ import (
 
 // predict reads the files and plans stand-ins for the cluster that they describe.
 func (a *app) predict(paths []string, podsPerNode int) ([]input.File, *reach.World, error) {
-	files, err := input.ReadAll(paths, a.stdin)
+	files, err := a.read(paths)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -41,12 +41,12 @@ func checkCommand(a *app) *cobra.Command {
 		Short: "Predict every flow, and report those that are broken or unknown",
 		Long: `Check walks a packet out and back for every flow that the cluster needs or
 declares. It needs no cluster, no root and no cloud account. It exits 1 if it finds an error.
+With --aws, the live VPC settles what the files leave unknown.
 A fix is a patch that was tried on the model: save it, and give it as the last file.
 
 ` + filesHelp,
 		Annotations: reporting(),
 		Example:     "  plumbline check cluster.yaml\n  plumbline check kops.yaml routes.yaml -o html > report.html\n  tofu show -json plan.out | plumbline check -",
-		Args:        needsFiles,
 		RunE: func(_ *cobra.Command, paths []string) error {
 			files, w, err := a.predict(paths, fleet.PodsPerNode)
 			if err != nil {
@@ -67,7 +67,7 @@ A fix is a patch that was tried on the model: save it, and give it as the last f
 		},
 	}
 	cmd.Flags().Var(&failOn, "fail-on", "the least severity that exits 1: error or warning")
-	return cmd
+	return a.offerAWS(cmd)
 }
 
 func explainCommand(a *app) *cobra.Command {
@@ -82,7 +82,6 @@ It exits 0 whatever the verdict.
 
 ` + filesHelp,
 		Example: "  plumbline explain cluster.yaml --from pod --to internet",
-		Args:    needsFiles,
 		RunE: func(cmd *cobra.Command, paths []string) error {
 			if flow.From.Kind == "" || flow.To.Kind == "" {
 				return errors.New("explain needs both ends of a flow\n\tfor example: --from pod --to internet")
@@ -120,5 +119,5 @@ It exits 0 whatever the verdict.
 	offerNames(cmd, "from", sendersOf)
 	offerNames(cmd, "to", receiversOf)
 	offer(cmd, "family", func(*cobra.Command, []string) []string { return []string{string(cluster.IPv4), string(cluster.IPv6)} })
-	return cmd
+	return a.offerAWS(cmd)
 }

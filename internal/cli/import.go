@@ -17,16 +17,16 @@ import (
 )
 
 func importCommand(a *app) *cobra.Command {
-	return &cobra.Command{
+	return a.offerAWS(&cobra.Command{
 		Use:   "import FILE...",
 		Short: "Write a spec from the files that you already have",
 		Long: `Import merges the files as check does, and writes one spec that gives the same flows.
 Beside each value stands the line that it came from. What the files don't tell is
-marked unknown, and listed at the top and on standard error.`,
-		Example: "  plumbline import kops.yaml > cluster.yaml\n  tofu show -json plan | plumbline import - cilium-values.yaml",
-		Args:    needsFiles,
+marked unknown, and listed at the top and on standard error. With --aws, the live
+VPC fills that in, and no file is needed.`,
+		Example: "  plumbline import kops.yaml > cluster.yaml\n  tofu show -json plan | plumbline import - cilium-values.yaml\n  plumbline import --aws --vpc vpc-0123456789abcdef0",
 		RunE: func(_ *cobra.Command, paths []string) error {
-			files, err := input.ReadAll(paths, a.stdin)
+			files, err := a.read(paths)
 			if err != nil {
 				return err
 			}
@@ -40,6 +40,9 @@ marked unknown, and listed at the top and on standard error.`,
 					names[i] = input.StdinName
 				}
 			}
+			if a.live.aws {
+				names = append(names, files[len(files)-1].Name)
+			}
 			draft, err := spec.Write(d, "Imported from "+strings.Join(names, ", ")+".")
 			if err != nil {
 				return err
@@ -52,7 +55,7 @@ marked unknown, and listed at the top and on standard error.`,
 			}
 			return a.emitDocument(draft.YAML)
 		},
-	}
+	})
 }
 
 func initCommand(a *app) *cobra.Command {

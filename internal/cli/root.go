@@ -28,6 +28,7 @@ type app struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
 	output, color  choice
+	live           liveFlags
 }
 
 // Main runs the command line and returns the exit code.

@@ -38,6 +38,8 @@ type Network struct {
 	Endpoints    []Endpoint         `spec:"endpoints"`
 	Subnets      []Subnet           `spec:"subnets"`
 	Peers        []Peer             `spec:"peers"`
+	// ID is the cloud's, where a file names a network that exists.
+	ID Value[string]
 }
 
 // A ControlPlane with ranges is managed and has no pod network. Without, it runs on the nodes.
@@ -72,6 +74,8 @@ type Subnet struct {
 	NAT64      Value[bool]        `spec:"nat64"`
 	// Unnumbered lists the families in which the subnet has a range that its file does not give.
 	Unnumbered List[Family] `spec:"unnumbered"`
+	// ID is the cloud's, where a file names a subnet that exists.
+	ID Value[string]
 }
 
 // WayOut returns the subnet's default route in the family.

@@ -20,5 +20,7 @@ const (
 	ConfigUndeliverable RemarkKind = "config-undeliverable"
 	ClusterUnchecked    RemarkKind = "cluster-unchecked"
 	NodeWontJoin        RemarkKind = "node-wont-join"
+	LiveDiffers         RemarkKind = "live-differs"
+	RouteDead           RemarkKind = "route-dead"
 	PolicyInvalid       RemarkKind = "policy-invalid"
 )

@@ -5,7 +5,10 @@
 // turns the result into a [Cluster], in which every value is filled in.
 package cluster
 
-import "fmt"
+import (
+	"fmt"
+	"strings"
+)
 
 // A Pos is a place in an input file. Lines and columns count from one.
 type Pos struct {
@@ -20,6 +23,14 @@ func (p Pos) String() string {
 	}
 	return fmt.Sprintf("%s:%d:%d", p.File, p.Line, p.Column)
 }
+
+const awsScheme = "aws:"
+
+// InAWS is the position of what AWS told of a resource. It has no line.
+func InAWS(resource string) Pos { return Pos{File: awsScheme + resource} }
+
+// Live reports whether p is in a cloud account, and not in a file.
+func (p Pos) Live() bool { return p.Line == 0 && strings.HasPrefix(p.File, awsScheme) }
 
 // Or returns p, or the fallback if p is nowhere.
 func (p Pos) Or(fallback Pos) Pos {

@@ -26,6 +26,11 @@ func (r Reading) Description() (cluster.Description, error) {
 
 func (r Reading) merge() cluster.Description {
 	d := r.settled()
+	if r.live != nil {
+		// A patch is a change to come, so it differs from what is live on purpose.
+		d = r.live(d)
+		d.Remarks = slices.DeleteFunc(d.Remarks, func(m cluster.Remark) bool { return m.Kind == cluster.LiveDiffers && m.Pos.File == r.patch })
+	}
 	// A spec means bare metal where it names no provider. Another tool's file means nothing by it.
 	if r.foreignFirst != (cluster.Pos{}) {
 		d.Pos = d.Pos.Or(r.foreignFirst)
@@ -40,7 +45,7 @@ func (r Reading) merge() cluster.Description {
 func (r Reading) With(patch File) Reading {
 	top := Parse([]File{patch})
 	r.parts, r.problems = slices.Concat(r.parts, top.parts), slices.Concat(r.problems, top.problems)
-	r.namesLost = r.namesLost || top.namesLost
+	r.namesLost, r.patch = r.namesLost || top.namesLost, patch.Name
 	return r
 }
 
@@ -71,6 +76,9 @@ type Reading struct {
 	namesLost bool
 	// foreignFirst is the start of the first document, if that is another tool's.
 	foreignFirst cluster.Pos
+	// live is a [File.Settle], and patch the name of the file that [Reading.With] added.
+	live  func(cluster.Description) cluster.Description
+	patch string
 
 	// These wait until every file has been seen.
 	claims     []claim
@@ -95,6 +103,10 @@ func Parse(files []File) Reading {
 	}
 	texts, allParsed := map[string][]byte{}, true
 	for _, f := range files {
+		if f.Settle != nil {
+			r.live = f.Settle
+			continue
+		}
 		text, problems := unpack(f)
 		r.lose(problems...)
 		texts[f.Name] = text

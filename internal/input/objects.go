@@ -50,7 +50,7 @@ func Manifests(files []File) (cluster.Description, error) {
 func (r *Reading) readObjects(files []File) {
 	d, problems := manifest.Read(r.objects)
 	d.Assumptions = r.passedOver()
-	if len(r.parts) == 0 && len(r.problems) == 0 {
+	if len(r.parts) == 0 && len(r.problems) == 0 && r.live == nil {
 		r.lose(r.nothingTold(files))
 	}
 	r.lose(problems...)

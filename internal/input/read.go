@@ -26,6 +26,8 @@ type File struct {
 	Data []byte
 	// InFolder is set if it was found and not named. Only its Kubernetes objects are read.
 	InFolder bool
+	// Settle is set in place of Data for a live source. It fills in what all the files together leave open.
+	Settle func(cluster.Description) cluster.Description
 }
 
 // Read reads the files at paths; "-" is stdin. It stops reading one at [MaxBytes].

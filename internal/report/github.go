@@ -19,7 +19,7 @@ var (
 func (r *Report) GitHub(w io.Writer, dir string) {
 	for _, f := range r.findings {
 		var properties string
-		if pos := f.Position; pos.File != "" && pos.File != input.StdinName {
+		if pos := f.Position; pos.File != "" && pos.File != input.StdinName && !pos.Live() {
 			properties = "file=" + escapeProperty(line(relative(dir, pos.File))) + ","
 			if pos.Line > 0 {
 				properties += fmt.Sprintf("line=%d,col=%d,", pos.Line, max(pos.Column, 1))
@@ -30,6 +30,9 @@ func (r *Report) GitHub(w io.Writer, dir string) {
 			command = "notice"
 		}
 		lines := []string{line(f.Message), line(advice(f))}
+		if f.Position.Live() {
+			lines[0] = line(f.Position.File) + ": " + lines[0]
+		}
 		for i, fix := range f.Fixes {
 			lines = append(lines, fmt.Sprintf("fix %d: %s", i+1, line(fix.Summary)))
 		}

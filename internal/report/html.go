@@ -111,7 +111,7 @@ func (r *Report) HTML(w io.Writer) error {
 		"text":    func(v any) string { return line(fmt.Sprint(v)) },
 		"lines":   Plain,
 		"address": address,
-		"place":   func(pos cluster.Pos) string { pos.File = filepath.Base(pos.File); return line(pos.String()) },
+		"place":   func(pos cluster.Pos) string { return line(brief(pos)) },
 		"setting": settingCells,
 	}).ParseFS(markup, "page/page.html")
 	if err != nil {

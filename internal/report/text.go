@@ -12,6 +12,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/plumbline-cni/plumbline/internal/check"
+	"github.com/plumbline-cni/plumbline/internal/cluster"
 	"github.com/plumbline-cni/plumbline/internal/fleet"
 	"github.com/plumbline-cni/plumbline/internal/reach"
 )
@@ -150,11 +151,17 @@ func Explain(w io.Writer, e Explanation) {
 		if s.Destination.IsValid() {
 			destination = s.Destination.String()
 		}
-		pos := s.Position
-		pos.File = filepath.Base(pos.File)
-		rows = append(rows, []string{leg, s.At, source, destination, pos.String(), s.Outcome})
+		rows = append(rows, []string{leg, s.At, source, destination, brief(s.Position), s.Outcome})
 	}
 	fmt.Fprintln(w)
 	table(w, rows)
 	fmt.Fprintln(w, "\nThe nodes, pods and their addresses are stand-ins.")
+}
+
+// brief leaves a file's directory out. The slash in a live route's position is that of its range.
+func brief(pos cluster.Pos) string {
+	if !pos.Live() {
+		pos.File = filepath.Base(pos.File)
+	}
+	return pos.String()
 }

@@ -137,6 +137,8 @@ func (e *encoder) text(text string) *yaml.Node {
 
 func origin(source cluster.Source) string {
 	switch {
+	case source.Pos.Live():
+		return comment(source.Pos.File)
 	case source.Pos.Line == 0:
 		return ""
 	case source.Origin == cluster.Written:

@@ -61,10 +61,10 @@ func (m *manifest) readNetwork(network field.Field) {
 		return // a network there is only its subnets
 	}
 	r := &m.ranges
-	r.network = network.Prefix()
+	r.network, m.out.Network.ID = network.Prefix(), m.networking("networkID").Word()
 	additional := m.networking("additionalNetworkCIDRs").Prefixes()
 	if id := m.networking("networkID"); id.Given() && !network.Given() {
-		m.assume("The range of the existing network at %s is not in the manifest; it is taken to be that of its subnets.", id.Pos)
+		m.assume("The range of the existing network at %s is not in the manifest; where nothing else gives it, it is taken to be that of its subnets.", id.Pos)
 		return
 	}
 	if def, ok := defaultNetworks[m.cloud.V]; ok && m.holdsSubnets(append(additional.Values(), def)) {

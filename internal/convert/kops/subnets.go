@@ -44,11 +44,11 @@ func (m *manifest) readSubnets() {
 	}
 	named := map[string]cluster.Pos{}
 	for _, f := range list.Items() {
-		out := cluster.Subnet{Pos: f.Pos, Name: f.Get("name").Word(), Zone: f.Get("zone").Word()}
+		out := cluster.Subnet{Pos: f.Pos, Name: f.Get("name").Word(), Zone: f.Get("zone").Word(), ID: f.Get("id").Word()}
 		if f.Node.Kind != document.Mapping || !m.claimName(named, f.Get("name"), "subnet") {
 			continue
 		}
-		s := subnet{Field: f, name: out.Name.V, zone: out.Zone.V, egress: f.Get("egress").Word(), unmanaged: f.Get("id").Word().Source}
+		s := subnet{Field: f, name: out.Name.V, zone: out.Zone.V, egress: f.Get("egress").Word(), unmanaged: out.ID.Source}
 		s.kind = f.Get("type").Choice(public, private, utility, dualStack)
 		if !f.Get("type").Given() {
 			m.problems.Addf(f.Pos, "set type to Public, Private, Utility or DualStack", "subnet %q has no type", s.name)

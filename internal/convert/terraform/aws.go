@@ -3,6 +3,7 @@ package terraform
 import (
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
 	"github.com/plumbline-cni/plumbline/internal/convert/terraform/show"
@@ -132,7 +133,7 @@ func (n *awsNetwork) describe(vpc *show.Resource, used []*show.Resource, familie
 	}
 	network, at := &n.out.Network, n.Pos
 	if n.vpc != nil {
-		at = n.vpc.Pos()
+		at, network.ID = n.vpc.Pos(), idOf(n.vpc, "vpc-")
 	}
 	network.Pos, network.Provider = at, cluster.At(cluster.AWS, at)
 	// The first range is the primary one, so the others mean little without it.
@@ -146,6 +147,14 @@ func (n *awsNetwork) describe(vpc *show.Resource, used []*show.Resource, familie
 		network.Subnets = append(network.Subnets, n.subnet(s, names[s], families))
 	}
 	n.describeWays()
+}
+
+// idOf returns the id of a resource that exists already, unless that is sensitive.
+func idOf(r *show.Resource, prefix string) cluster.Value[string] {
+	if r.Outside && strings.HasPrefix(r.String(), prefix) {
+		return cluster.At(r.String(), r.Pos())
+	}
+	return r.Get("id").Word()
 }
 
 // gather lists the VPC's subnets. Two that overlap cannot both be in it.
@@ -181,7 +190,7 @@ func (n *awsNetwork) gather(used []*show.Resource) {
 }
 
 func (n *awsNetwork) subnet(s *show.Resource, name cluster.Value[string], families []cluster.Family) cluster.Subnet {
-	out := cluster.Subnet{Pos: s.Pos(), Name: name, Zone: s.Get("availability_zone").Word()}
+	out := cluster.Subnet{Pos: s.Pos(), Name: name, Zone: s.Get("availability_zone").Word(), ID: idOf(s, "subnet-")}
 	cidr, cidr6 := s.Get("cidr_block"), s.Get("ipv6_cidr_block")
 	native := s.Get("ipv6_native").Bool().V
 	if !native {

@@ -2,13 +2,12 @@ package terraform
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
+	"github.com/plumbline-cni/plumbline/internal/convert/awsvpc"
 	"github.com/plumbline-cni/plumbline/internal/convert/terraform/show"
 	"github.com/plumbline-cni/plumbline/internal/prefixes"
 )
@@ -123,31 +122,11 @@ func (n *awsNetwork) describePeers(all uses) {
 	}
 	names, back := uniqueNames(targets, "tags.Name"), n.routesBack()
 
-	type kind struct {
-		way
-		subnets string
+	named := make([]awsvpc.Way, len(ways))
+	for i, w := range ways {
+		named[i] = awsvpc.Way{Target: cmp.Or(names[w.via].V, w.label), Anonymous: w.via == nil, To: w.to, At: all[w].at, Subnets: all[w].subnets, RoutesBack: back[w.via]}
 	}
-	peers, index, taken := &n.out.Network.Peers, map[kind]int{}, map[string]bool{}
-	for _, w := range ways {
-		u := all[w]
-		k := kind{way{via: w.via, label: w.label}, fmt.Sprint(u.subnets.Unknown, strings.Join(u.subnets.Values(), "\n"))}
-		if w.via == nil { // nothing says that two such routes lead to the same place
-			k.to = w.to
-		}
-		if _, ok := index[k]; !ok {
-			name := cmp.Or(names[w.via].V, w.label)
-			for taken[name] {
-				name += "-" + w.to.String()
-			}
-			taken[name], index[k] = true, len(*peers)
-			*peers = append(*peers, cluster.Peer{Pos: u.at, Name: cluster.At(name, u.at), Subnets: u.subnets, RoutesBack: back[w.via]})
-		}
-		// The VPC's own route beats a wider one, so that part of the range is not the peer's.
-		for _, p := range prefixes.Subtract([]netip.Prefix{w.to}, own) {
-			addNew(&(*peers)[index[k]].CIDRs, cluster.At(p, u.at))
-		}
-	}
-	*peers = slices.DeleteFunc(*peers, func(p cluster.Peer) bool { return len(p.CIDRs.Items) == 0 })
+	n.out.Network.Peers = awsvpc.Peers(named, own)
 }
 
 // routesBack returns, for each peering connection whose far VPC the plan manages in full view, what that routes through it.
@@ -240,7 +219,7 @@ func (n *awsNetwork) describeEndpoints(all uses, untold cluster.Pos) {
 		if !n.mayBeOurs(e) || !gateway && !e.Get("vpc_endpoint_type").Is("Interface") {
 			continue
 		}
-		name := serviceName(e.Get("service_name").Word())
+		name := awsvpc.ServiceName(e.Get("service_name").Word())
 		out := cluster.Endpoint{Pos: e.Pos(), Name: name, Type: cluster.At(cluster.InterfaceEndpoint, e.Get("vpc_endpoint_type").Pos())}
 		for _, s := range e.Get("subnet_ids").Link(awsSubnet).Resources {
 			if i, ours := n.index[s]; ours {
@@ -273,15 +252,4 @@ func (n *awsNetwork) describeEndpoints(all uses, untold cluster.Pos) {
 			*have = out
 		}
 	}
-}
-
-// serviceName takes com.amazonaws.eu-west-1.ecr.api to ecr.api.
-func serviceName(full cluster.Value[string]) cluster.Value[string] {
-	full.V = strings.ToLower(full.V)
-	if _, rest, ok := strings.Cut(full.V, "com.amazonaws."); ok {
-		if _, service, ok := strings.Cut(strings.TrimPrefix(rest, "vpce."), "."); ok && service != "" {
-			full.V = service
-		}
-	}
-	return full
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
+	"github.com/plumbline-cni/plumbline/internal/convert/awsvpc"
 	"github.com/plumbline-cni/plumbline/internal/convert/field"
 	"github.com/plumbline-cni/plumbline/internal/prefixes"
 )
@@ -60,20 +61,10 @@ func (r *reader) standInSubnet(at cluster.Pos, families ...cluster.Family) clust
 	return cluster.DefaultAt(unknownSubnet, at)
 }
 
-// standInControlPlane places a managed control plane, whose addresses the cloud picks in the subnet, at the first ones that it hands out.
 func (r *reader) standInControlPlane(s *cluster.Subnet, at cluster.Pos) {
-	plane := &r.out.Network.ControlPlane
-	for _, p := range s.CIDRs.Values() {
-		if own, ok := prefixes.Nth(p, p.Addr().BitLen()-1, 2); ok {
-			plane.Pos = at
-			add(&plane.CIDRs, cluster.Value[netip.Prefix]{V: own, Source: cluster.Source{Pos: at, Origin: cluster.Assumed}})
-		}
-	}
-	if plane.Managed() {
-		r.assume("The control plane has addresses in subnet %q that the cloud picks; %s stands in for them.", s.Name.V, prefixes.Join(plane.CIDRs.Values()))
-	} else {
-		r.assume("The control plane's addresses are not known, so it is judged as if it stood among the nodes.")
-	}
+	plane, assumption := awsvpc.ControlPlaneIn(s, at)
+	r.out.Network.ControlPlane = plane
+	r.assume("%s", assumption)
 }
 
 // coverSubnets makes the network's ranges hold every subnet, or leaves them to be gathered from the subnets where they can't.
