@@ -25,9 +25,10 @@ import (
 )
 
 const (
-	// glanceEvery is how often the leases' directory is looked at, and the pace while anything is under way.
+	// glanceEvery is how often the leases' directory is looked at.
 	glanceEvery = 100 * time.Millisecond
-	// turnEvery is the pace otherwise.
+	// stepEvery is the pace of turns while there is work, and turnEvery while nothing happens.
+	stepEvery = 10 * time.Millisecond
 	turnEvery = 5 * time.Second
 )
 
@@ -133,26 +134,27 @@ func (a *Allocator) run(ctx context.Context) {
 			_ = a.lock.Close() // nothing was written to it
 		}
 	}()
-	glance := time.NewTicker(glanceEvery)
-	defer glance.Stop()
 	var activity [2]int64
 	var due time.Time
 	for first := true; ctx.Err() == nil; first = false {
 		a.mu.Lock()
-		wanted := a.wanted
+		wanted, pause := a.wanted, glanceEvery
 		a.mu.Unlock()
 		if now := a.leases.Activity(); now != activity || wanted != a.Settings || a.busy || !time.Now().Before(due) {
 			// A second change may fall in the same tick of the directory's clock, so one more turn follows.
 			activity, a.Settings, a.busy = now, wanted, now != activity
-			a.turn(ctx)
-			due = a.nextTurn()
+			began := time.Now()
+			if a.turn(ctx) {
+				pause = stepEvery
+			}
+			due = a.nextTurn(began)
 		}
 		if first {
 			close(a.offered)
 		}
 		select {
 		case <-ctx.Done():
-		case <-glance.C:
+		case <-time.After(pause):
 		}
 	}
 }
@@ -162,22 +164,27 @@ func (a *Allocator) chores() []*chore {
 	return []*chore{&a.reading, &a.growing, &a.building, &a.tidying, &a.sweeping}
 }
 
-func (a *Allocator) nextTurn() time.Time {
+// nextTurn is given the start of the last, so that nothing is missed that fell due during it.
+func (a *Allocator) nextTurn(began time.Time) time.Time {
 	now := time.Now()
 	next := now.Add(turnEvery)
-	for _, c := range a.chores() {
-		if c.notBefore.After(now) && c.notBefore.Before(next) {
-			next = c.notBefore
-		}
-	}
 	if len(a.census.Cooling) > 0 || !a.surplusSince.IsZero() {
-		return slices.MinFunc([]time.Time{next, now.Add(time.Second)}, time.Time.Compare)
+		next = now.Add(time.Second)
+	}
+	due := []time.Time{a.nextRead}
+	for _, c := range a.chores() {
+		due = append(due, c.notBefore)
+	}
+	for _, at := range due {
+		if at.After(began) && at.Before(next) {
+			next = at
+		}
 	}
 	return next
 }
 
 // turn does the most urgent chore that has anything to do, and tells the plugin and the loop.
-func (a *Allocator) turn(ctx context.Context) {
+func (a *Allocator) turn(ctx context.Context) (worked bool) {
 	err := a.look()
 	failed := false
 	for _, c := range a.chores() {
@@ -189,13 +196,11 @@ func (a *Allocator) turn(ctx context.Context) {
 		}
 		did, err := c.do()
 		if ctx.Err() != nil {
-			return
+			return false
 		}
-		if c.fault, failed = nil, err != nil; failed {
-			c.failed(err, time.Now())
-		}
-		if did || failed {
-			a.busy = true
+		c.went(err, time.Now())
+		if failed = err != nil; did || failed {
+			a.busy, worked = true, true
 			break
 		}
 	}
@@ -204,6 +209,7 @@ func (a *Allocator) turn(ctx context.Context) {
 	}
 	a.saveFault = err
 	a.report(failed)
+	return worked
 }
 
 // look reads the node's side of things.

@@ -131,9 +131,16 @@ type chore struct {
 	notBefore time.Time
 }
 
-func (c *chore) failed(err error, now time.Time) {
+func (c *chore) went(err error, now time.Time) {
+	if err == nil {
+		// Other backoffs outlast a success, for a chore of several calls may be refused at its last each time.
+		if c.fault != nil && (c.fault.cause == throttled || c.fault.cause == unavailable) {
+			c.span = 0
+		}
+		c.fault = nil
+		return
+	}
 	c.fault = faultOf(err)
-	// A success does not end the backoff, for a chore of several calls may fail at its last each time.
 	if now.Sub(c.notBefore) > c.span+5*time.Second {
 		c.span = 0
 	}

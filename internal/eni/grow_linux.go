@@ -129,18 +129,21 @@ func (a *Allocator) grow(ctx context.Context) (bool, error) {
 }
 
 func (a *Allocator) assign(ctx context.Context, n *nic, f cluster.Family, whole bool, count int) error {
-	got, err := a.cloud.assign(ctx, n, f, whole, count)
+	var got []netip.Prefix
+	err := a.ask(func() (err error) {
+		if got, err = a.cloud.assign(ctx, n, f, whole, count); err == nil && len(got) == 0 {
+			return faultf(unavailable, "EC2 did not say which addresses it assigned to %s", n.ID)
+		}
+		return err
+	})
 	if err == nil {
 		// The answer may list what the ENI had already, which is as true.
 		for _, p := range got {
-			if old := n.block(p); !prefixes.Contain([]netip.Prefix{p}, f.Addr(n.Own)) && (old == nil || old.State != held) {
+			if old := n.block(p); !p.Contains(f.Addr(n.Own)) && (old == nil || old.State != held) {
 				n.add(&block{Prefix: p, State: held, Changed: time.Now()})
 			}
 		}
 		a.Log.Info("assigned addresses", "eni", n.ID, "addresses", prefixes.Join(got))
-		if len(got) == 0 {
-			return a.doubt(faultf(unavailable, "EC2 did not say which addresses it assigned to %s", n.ID))
-		}
 		return nil
 	}
 	switch why := faultOf(err).cause; {
@@ -153,6 +156,20 @@ func (a *Allocator) assign(ctx context.Context, n *nic, f cluster.Family, whole 
 		if a.readSubnets(ctx) == nil && a.subnet(n.Subnet).free < prefixSize {
 			return exhausted(a.subnet(n.Subnet).String())
 		}
+	}
+	return err
+}
+
+// ask makes a call that has no token, and leaves a note in the ledger unless it is answered.
+func (a *Allocator) ask(call func() error) error {
+	before := a.ledger.Unanswered
+	a.ledger.Unanswered = time.Now()
+	err := a.save()
+	if err == nil {
+		err = call()
+	}
+	if err == nil || faultOf(err).cause != unavailable {
+		a.ledger.Unanswered = before
 	}
 	return err
 }
@@ -278,10 +295,13 @@ func (a *Allocator) attach(ctx context.Context, n *nic) error {
 	}
 	n.Device = device
 	a.ledger.sort()
-	attachment, err := a.cloud.attach(ctx, n)
+	err := a.ask(func() (err error) {
+		n.Attachment, err = a.cloud.attach(ctx, n)
+		return err
+	})
 	switch {
 	case err == nil:
-		n.Attachment, n.Changed = attachment, time.Now()
+		n.Changed = time.Now()
 		a.Log.Info("attached an ENI", "eni", n.ID, "device", device)
 		return nil
 	case faultOf(err).cause == permissionDenied, faultOf(err).cause == instanceFull, faultOf(err).cause == otherError && !lately(n.Changed, time.Now()):

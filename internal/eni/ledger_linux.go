@@ -29,6 +29,8 @@ type ledger struct {
 	ENIs []*nic `json:"enis"`
 	// Order is a request to create an ENI whose answer is not yet known.
 	Order *order `json:"order,omitempty"`
+	// Unanswered is when addresses or an attachment were last asked for without an answer. Only a read can show those.
+	Unanswered time.Time `json:"unanswered,omitzero"`
 }
 
 // An order is kept whole, since EC2 honors a token only with the same parameters.
@@ -66,8 +68,9 @@ type nic struct {
 	Card       int    `json:"card,omitempty"`
 	Device     int    `json:"device"`
 	Marked     bool   `json:"marked,omitempty"`
-	// Retiring means that it is to be detached and deleted. A Deleted one is remembered while reads may show it.
+	// Retiring means that it is to be Detached and then Deleted. After that it is remembered while reads may show it.
 	Retiring bool `json:"retiring,omitempty"`
+	Detached bool `json:"detached,omitempty"`
 	Deleted  bool `json:"deleted,omitempty"`
 	// Changed is when the allocator last changed any of these.
 	Changed time.Time `json:"changed,omitzero"`
@@ -211,7 +214,7 @@ func (n *nic) update(s *nic, now time.Time) {
 	switch {
 	case !lately(n.Changed, now):
 		n.Attachment, n.Marked, n.Groups = s.Attachment, s.Marked, s.Groups
-	case !n.Retiring:
+	case !n.Detached && !n.Deleted:
 		n.Attachment, n.Marked = cmp.Or(s.Attachment, n.Attachment), n.Marked || s.Marked
 	}
 }

@@ -113,7 +113,7 @@ func (a *Allocator) dismiss(ctx context.Context, n *nic) error {
 		if err := a.cloud.detach(ctx, n); err != nil && codeOf(err) != "InvalidAttachmentID.NotFound" {
 			return err
 		}
-		n.Attachment, n.Changed = "", time.Now()
+		n.Attachment, n.Detached, n.Changed = "", true, time.Now()
 		return nil
 	}
 	err := a.cloud.remove(ctx, n)
@@ -125,6 +125,8 @@ func (a *Allocator) dismiss(ctx context.Context, n *nic) error {
 		return nil
 	case code != "InvalidNetworkInterface.InUse" && code != "InvalidParameterValue":
 	case time.Since(n.Changed) < detachLimit:
+		// If we have not detached it, an attempt to attach it may have got through unanswered.
+		a.fresh = n.Detached
 		a.tidying.notBefore = time.Now().Add(max(time.Second, time.Since(n.Changed)/2))
 		return nil
 	case !lately(n.Changed, time.Now()):

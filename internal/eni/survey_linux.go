@@ -52,7 +52,7 @@ func (a *Allocator) read(ctx context.Context) (bool, error) {
 			return false, nil
 		}
 		// The first of them is for a stray that the read at the start was too early to show.
-		if a.reads++; a.reads%sweepEvery == 1 && a.Applied {
+		if a.reads++; a.reads%sweepEvery == 1 && a.Applied && !lately(a.ledger.Unanswered, time.Now()) {
 			a.swept = false
 			a.putOffReading()
 			return false, nil
@@ -81,8 +81,15 @@ func (a *Allocator) read(ctx context.Context) (bool, error) {
 	return true, err
 }
 
-// putOffReading spreads a fleet's reads out.
-func (a *Allocator) putOffReading() { a.nextRead = time.Now().Add(readEvery + rand.N(readEvery/4)) }
+// putOffReading spreads a fleet's reads out. After a lost answer they come sooner, at doubling intervals.
+func (a *Allocator) putOffReading() {
+	now := time.Now()
+	pause := readEvery + rand.N(readEvery/4)
+	if lately(a.ledger.Unanswered, now) {
+		pause = min(pause, max(time.Second, now.Sub(a.ledger.Unanswered)))
+	}
+	a.nextRead = now.Add(pause)
+}
 
 func (a *Allocator) open(ctx context.Context) (err error) {
 	if a.ledger == nil {
