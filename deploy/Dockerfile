@@ -11,9 +11,8 @@ ARG TARGETARCH
 ARG VERSION
 RUN GOARCH=$TARGETARCH make build VERSION=$VERSION
 
-# The agent installs the plugin that it finds beside itself.
+# The agent installs the plugin that it finds beside itself. The certificates are for EC2's endpoint.
 FROM scratch
-# For EC2's endpoint.
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /src/bin/plumbline /src/bin/plumbline-cni /usr/local/bin/
 ENTRYPOINT ["/usr/local/bin/plumbline"]

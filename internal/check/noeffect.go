@@ -75,6 +75,14 @@ func (t *fieldTally) pool(c *cluster.Cluster, pool *cluster.Pool) {
 		t.note("enis", pool.ENIs.Addresses.Source, noENIs, why)
 	}
 	t.note("podSubnets", pool.PodSubnets.Source, noENIs && len(pool.PodSubnets.Items) > 0, why)
+	allocation := &pool.Allocation
+	for _, key := range []cluster.Value[string]{
+		{V: "warm", Source: allocation.Warm.Source}, {V: "minimum", Source: allocation.Minimum.Source},
+		{V: "cooldownSeconds", Source: allocation.CooldownSeconds.Source}, {V: "shrinkSeconds", Source: allocation.ShrinkSeconds.Source},
+		{V: "securityGroups", Source: allocation.SecurityGroups.Source},
+	} {
+		t.note("allocation."+key.V, key.Source, noENIs || !allocation.Enabled.V, "the agent allocates only with aws-eni addresses and allocation on")
+	}
 	if prefixes := pool.PrefixDelegation; noENIs {
 		t.note("prefixDelegation", prefixes.Source, prefixes.V, why)
 	} else {

@@ -114,6 +114,9 @@ func (a *Allocator) Stop() {
 func (a *Allocator) Configure(s Settings) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	if s != a.wanted && len(s.Pool.Allocation.SecurityGroups.Items) > 0 && len(s.Pool.PodSubnets.Items) == 0 {
+		a.Log.Warn("pods on the primary ENI have the node's security groups, not allocation.securityGroups; podSubnets keeps pods off it")
+	}
 	a.wanted = s
 }
 

@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"net/netip"
+	"net/url"
 	"os"
 	"slices"
 	"strings"
@@ -330,4 +332,37 @@ func TestENIAddressesOnTheirWayOutGoToNoPod(t *testing.T) {
 	for _, p := range pods {
 		p.works(t)
 	}
+}
+
+func TestENIsWithoutCredentialsServeWhatThePrimaryHas(t *testing.T) {
+	c := newCloud(t)
+	n := c.launchAs(ec2sim.Instance{Type: "t3.medium"}, ec2sim.ENI{Subnet: "subnet-nodes", Assigned: prefixes.Must("10.0.1.20/32", "10.0.1.21/32")}, eniSpec(""))
+	n.env = append(n.env, "AWS_ROLE_ARN=arn:aws:iam::111122223333:role/agent", "AWS_WEB_IDENTITY_TOKEN_FILE="+n.path("no-token"))
+	n.up(n.flags()...)
+	n.pods(1)[0].works(t)
+	n.awaitRefusal("no-credentials")
+	n.awaitMetric(`failing{part="ec2"}`, 1)
+}
+
+func TestENIAddressTakenByAnotherGoesToNoFurtherPod(t *testing.T) {
+	c := newCloud(t)
+	n := c.launchAs(ec2sim.Instance{Type: "t3.medium"}, ec2sim.ENI{Subnet: "subnet-nodes", Assigned: prefixes.Must("10.0.1.20/32", "10.0.1.21/32", "10.0.1.22/32")},
+		eniSpec("allocation: {warm: 1, cooldownSeconds: 0}"))
+	n.up(n.flags()...)
+	robbed := n.pods(1)[0]
+	n.agent.Stop(syscall.SIGTERM)
+	c.Before(nil)
+	form := url.Values{"Action": {"UnassignPrivateIpAddresses"}, "NetworkInterfaceId": {n.in.Primary.ID}, "PrivateIpAddress.1": {robbed.addresses[0].String()}}
+	request, answer := httptest.NewRequest(http.MethodPost, "/", strings.NewReader(form.Encode())), httptest.NewRecorder()
+	request.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+	request.Header.Set("Authorization", "AWS4-HMAC-SHA256 Credential=operator/")
+	if c.ServeHTTP(answer, request); answer.Code != http.StatusOK {
+		t.Fatal(answer.Body)
+	}
+	n.up(n.flags()...)
+	n.agent.AwaitLine("no longer lists", robbed.addresses[0].String())
+	// The pool still grows, and the rig checks that each new pod's address is the node's.
+	n.pods(2)
+	robbed.remove()
+	n.pods(1)[0].works(t)
 }

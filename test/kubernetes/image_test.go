@@ -41,6 +41,9 @@ func buildAgentImage(t *testing.T) string {
 		switch words := strings.Fields(line); words[0] {
 		case "COPY":
 			for _, source := range words[2 : len(words)-1] {
+				if !strings.HasPrefix(source, "/src/bin/") {
+					continue // the build image's own, and nothing here has a public certificate
+				}
 				name := filepath.Base(source)
 				files[filepath.Join(words[len(words)-1], name)[1:]] = filepath.Join(sandbox.PluginDir(t), name)
 			}
