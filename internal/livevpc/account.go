@@ -124,7 +124,7 @@ func (a *account) explain(action string, err error) error {
 		return fmt.Errorf("%s: AWS is unreachable: %w\n\tcheck the region (%s), the network and the proxy", action, unsent.Err, a.config.Region)
 	}
 	refusal, refused := errors.AsType[smithy.APIError](err)
-	if !refused && status(err) != 0 {
+	if (!refused || refusal.ErrorCode() == "UnknownError") && status(err) != 0 && !throttled(err) { // the SDK's word for a body without a code
 		return fmt.Errorf("%s: the answer (%d) is not AWS's\n\tcheck the endpoint and the proxy", action, status(err))
 	} else if !refused {
 		return fmt.Errorf("%s: %w", action, err)

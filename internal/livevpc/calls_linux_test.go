@@ -3,6 +3,7 @@ package livevpc_test
 import (
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"strings"
 	"testing"
@@ -64,6 +65,22 @@ func TestFaults(t *testing.T) {
 		_, err := read(t, livevpc.Request{VPC: "vpc-1"}, "")
 		wantError(t, err, c.want)
 	}
+}
+
+func TestAnEndpointThatIsNotEC2(t *testing.T) {
+	m := newMock(t)
+	m.fault = func(w http.ResponseWriter, _ *http.Request, _ string, _ int) bool {
+		http.Error(w, "blocked by the proxy", http.StatusForbidden)
+		return true
+	}
+	_, err := read(t, livevpc.Request{VPC: "vpc-1"}, "")
+	wantError(t, err, "the answer (403) is not AWS's")
+
+	closed := httptest.NewServer(m)
+	closed.Close()
+	t.Setenv("AWS_ENDPOINT_URL_EC2", closed.URL)
+	_, err = read(t, livevpc.Request{VPC: "vpc-1"}, "")
+	wantError(t, err, "ec2:DescribeVpcs: AWS is unreachable")
 }
 
 func TestTheDeadlineKeepsTheCause(t *testing.T) {

@@ -201,4 +201,7 @@ func TestTheLiveVPCAgainstMoto(t *testing.T) {
 
 	a.ec2("", "DeleteNatGateway", "NatGatewayId="+nat)
 	a.run(1, "check --aws --fail-on warning -o github "+behindNAT, "::warning title=route-dead::aws:"+main)
+	for _, output := range []string{"sarif", "markdown", "html"} {
+		a.run(0, "check --aws -o "+output+" "+behindNAT, "route-dead", main)
+	}
 }
