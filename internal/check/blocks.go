@@ -31,6 +31,9 @@ func (s *survey) supplies() []*supply {
 			continue
 		}
 		for _, f := range pods.Families.Values() {
+			if s.Cluster.UsesInterfaceRange(pool, f) {
+				continue // each node brings its own
+			}
 			ranges := f.Ranges(pods.CIDRs.Values())
 			key := prefixes.Join(ranges)
 			if byRanges[key] == nil {

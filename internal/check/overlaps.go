@@ -63,7 +63,11 @@ func (s *survey) claims() []claim {
 		case cluster.NodeBlocks:
 			add(pods.CIDRs, claim{use: forBlocks, what: "the pod range"})
 		case cluster.GCPAlias:
-			add(pods.CIDRs, claim{use: forAliases, what: "the alias range"})
+			aliases := pods.CIDRs
+			aliases.Items = slices.DeleteFunc(slices.Clone(aliases.Items), func(r cluster.Value[netip.Prefix]) bool {
+				return c.UsesInterfaceRange(pool, cluster.FamilyOf(r.V.Addr())) // the subnets' own
+			})
+			add(aliases, claim{use: forAliases, what: "the alias range"})
 		case cluster.AWSENI: // the subnets' own
 		}
 		for _, nic := range pool.Interfaces {

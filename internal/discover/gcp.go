@@ -9,6 +9,7 @@ import (
 
 	"cloud.google.com/go/compute/metadata"
 
+	"github.com/plumbline-cni/plumbline/internal/cluster"
 	"github.com/plumbline-cni/plumbline/internal/prefixes"
 )
 
@@ -31,7 +32,7 @@ func AliasRanges(ctx context.Context) ([]netip.Prefix, error) {
 // ipv6Block returns the first /112 of the interface's own /96, as GKE does, if it has one. No
 // alias is needed for that. The node's address is the block's base, which no pod gets.
 func ipv6Block(ctx context.Context, client *metadata.Client) ([]netip.Prefix, error) {
-	const item, bits = "instance/network-interfaces/0/ipv6s", 112
+	const item = "instance/network-interfaces/0/ipv6s"
 	text, err := client.GetWithContext(ctx, item)
 	if _, absent := errors.AsType[metadata.NotDefinedError](err); err != nil && !absent {
 		return nil, err
@@ -42,7 +43,7 @@ func ipv6Block(ctx context.Context, client *metadata.Client) ([]netip.Prefix, er
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", item, err)
 		}
-		if block := netip.PrefixFrom(a, bits); a.Is6() && block == block.Masked() {
+		if block := netip.PrefixFrom(a, cluster.InterfaceBlockBits); a.Is6() && block == block.Masked() {
 			return []netip.Prefix{block}, nil
 		}
 	}

@@ -97,6 +97,9 @@ func (b *builder) class(pool *cluster.Pool, subnet *cluster.Subnet, share int) e
 	spans := map[cluster.Family][]part{}
 	if pool.Pods.Addresses.V.HasBlocks() {
 		for _, f := range pool.Pods.Families.Values() {
+			if b.Cluster.UsesInterfaceRange(pool, f) {
+				continue
+			}
 			key := fmt.Sprint(f.Ranges(pool.Pods.CIDRs.Values()), pool.Pods.BlockSize.Of(f).V, b.generations[pool.Name.V])
 			if b.spans[key] == nil {
 				b.spans[key] = b.cuts.split(b.span(pool, f))

@@ -69,7 +69,11 @@ func (b *builder) addNIC(n *Node, name string, subnet *cluster.Subnet, ranges cl
 		nic.MTU = subnet.MTU.V
 	}
 	for _, r := range ranges.Items {
-		own, short := b.takeFrom(r, variant, r.V.Addr().BitLen(), n)
+		bits := r.V.Addr().BitLen()
+		if len(n.NICs) == 0 && b.Cluster.UsesInterfaceRange(n.Pool, cluster.FamilyOf(r.V.Addr())) {
+			bits = cluster.InterfaceRangeBits
+		}
+		own, short := b.takeFrom(r, variant, bits, n)
 		if short != nil {
 			return nil, short
 		}
@@ -93,6 +97,15 @@ func (b *builder) takeFrom(r cluster.Value[netip.Prefix], variant, bits int, n *
 func (b *builder) placeInBlocks(n *Node, variant int, spans map[cluster.Family][]part) *shortage {
 	pods := &n.Pool.Pods
 	for _, f := range pods.Families.Values() {
+		if b.Cluster.UsesInterfaceRange(n.Pool, f) {
+			block := netip.PrefixFrom(n.NICs[0].Addr(f), cluster.InterfaceBlockBits)
+			n.Blocks = append(n.Blocks, block)
+			next, _ := plan.BlockOf(block).Usable()
+			for _, pod := range n.Pods {
+				pod.Addresses, next = append(pod.Addresses, next), next.Next()
+			}
+			continue
+		}
 		size, available := pods.BlockSize.Of(f).V, b.available(n.Pool, f)
 		block, ok := b.blocks.take(spans[f], variant, size, available)
 		if !ok { // the first blocks went to other stand-ins

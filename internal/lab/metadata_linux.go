@@ -95,7 +95,7 @@ func (l *lab) metadata(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "forbidden", http.StatusForbidden)
 	default:
 		w.Header().Set("Metadata-Flavor", "Google")
-		lines := gceItems(n)[r.URL.Path]
+		lines := l.gceItems(n)[r.URL.Path]
 		if len(lines) == 0 {
 			w.WriteHeader(http.StatusNotFound)
 		}
@@ -103,11 +103,16 @@ func (l *lab) metadata(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func gceItems(n *fleet.Node) map[string][]string {
-	const dir = "/computeMetadata/v1/instance/network-interfaces/0/ip-aliases/"
+func (l *lab) gceItems(n *fleet.Node) map[string][]string {
+	const nic = "/computeMetadata/v1/instance/network-interfaces/0/"
+	const dir = nic + "ip-aliases/"
 	items := map[string][]string{}
 	if n.Pool.Pods.Addresses.V == cluster.GCPAlias {
 		for i, b := range n.Blocks {
+			if l.Cluster.UsesInterfaceRange(n.Pool, cluster.FamilyOf(b.Addr())) {
+				items[nic+"ipv6s"] = []string{b.Addr().String()}
+				continue
+			}
 			items[dir], items[dir+strconv.Itoa(i)] = append(items[dir], strconv.Itoa(i)), []string{b.String()}
 		}
 	}

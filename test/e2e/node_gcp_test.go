@@ -17,7 +17,7 @@ import (
 )
 
 const aliasSpec = `network: {provider: gcp}
-pods: {addresses: gcp-alias, cidrs: [10.4.0.0/14, "fd20:0:0:1::/64"], blockSize: {ipv6: 112}}`
+pods: {addresses: gcp-alias, cidrs: [10.4.0.0/14, "fd20:0:0:1::/64"]}`
 
 // newComputeSite makes two instances as DHCP leaves them on Compute Engine: with lone addresses, the
 // IPv6 one at the base of a /96. The router leads each one's ranges to it.

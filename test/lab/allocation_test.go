@@ -10,6 +10,20 @@ import (
 	"github.com/plumbline-cni/plumbline/internal/lab"
 )
 
+func TestAliasBlocksMayLieInTheInterfacesRange(t *testing.T) {
+	t.Parallel()
+	const spec = "testdata/alias-from-the-interface-range.yaml"
+	if r := plumbline(t, "check", spec); r.code != 0 {
+		t.Errorf("check exits %d:\n%s%s", r.code, r.stdout, r.stderr)
+	}
+	result := mustAgree(t, spec)
+	for _, flow := range []string{"pod -> pod (ipv6)", "pod -> node (ipv6)"} {
+		if got := observed(t, result, flow); got != "delivered as pod" {
+			t.Errorf("%s was %s", flow, got)
+		}
+	}
+}
+
 func TestTheAgentFillsBareNodes(t *testing.T) {
 	const network = `apiVersion: plumbline/v1
 network:
