@@ -48,7 +48,7 @@ func Down(given Dirs, force bool) (*Outcome, error) {
 	}
 	out.Changes = append(out.Changes, changes...)
 	if err == nil {
-		err = errors.Join(takeBack(given, out), prepareHost(context.Background(), dirs.hostRoot(), nil, out))
+		err = errors.Join(takeBack(given, out), preparation{root: dirs.hostRoot()}.apply(context.Background(), out))
 	}
 	plugin := filepath.Join(dirs.CNIBin, pluginName)
 	if _, missing := os.Stat(plugin); missing == nil && len(out.Changes) > 0 {

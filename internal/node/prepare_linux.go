@@ -103,8 +103,31 @@ func hasHostHeader(path string) bool {
 	return err == nil && bytes.HasPrefix(data, []byte(hostHeader))
 }
 
-// prepareHost makes the system's files be just these, and has the system take them up.
-func prepareHost(ctx context.Context, root string, files []file, out *Outcome) error {
+// A preparation is the files that the system under root should have. With no root, it is left alone.
+type preparation struct {
+	root  string
+	files []file
+}
+
+// preparation fails only for a root that was asked for: a system whose /etc is read-only must still run pods.
+func (s *survey) preparation() (preparation, error) {
+	root := s.Dirs.hostRoot()
+	p := preparation{root, s.hostFiles(root)}
+	if s.DryRun {
+		return p, nil
+	}
+	err := checkAll(slices.DeleteFunc(slices.Clone(p.files), file.current))
+	if err != nil && s.Dirs.HostRoot == "" {
+		why, _, _ := strings.Cut(err.Error(), "\n")
+		s.out.note("the system is not prepared for ENIs, so see that its network tools leave them alone: %s", why)
+		return preparation{}, nil
+	}
+	return p, err
+}
+
+// apply makes the system's files be just these, and has the system take them up.
+func (p preparation) apply(ctx context.Context, out *Outcome) error {
+	root, files := p.root, p.files
 	if root == "" {
 		return nil
 	}
@@ -139,21 +162,20 @@ func prepareHost(ctx context.Context, root string, files []file, out *Outcome) e
 
 // onlyHost prepares the system of a node that has no plan yet.
 func (s *survey) onlyHost(ctx context.Context) error {
-	root := s.Dirs.hostRoot()
-	files := s.hostFiles(root)
-	if s.DryRun {
-		s.out.PlanText += describeFiles(files)
+	p, err := s.preparation()
+	switch {
+	case err != nil:
+		return err
+	case s.DryRun:
+		s.out.PlanText += p.describe()
 		return nil
 	}
-	if err := checkAll(slices.DeleteFunc(slices.Clone(files), file.current)); err != nil {
-		return err
-	}
-	return prepareHost(ctx, root, files, s.out)
+	return p.apply(ctx, s.out)
 }
 
-func describeFiles(files []file) string {
+func (p preparation) describe() string {
 	var text strings.Builder
-	for _, f := range files {
+	for _, f := range p.files {
 		fmt.Fprintf(&text, "\n%s:\n%s", f.path, f.data)
 	}
 	return text.String()
@@ -187,6 +209,7 @@ func runOnHost(ctx context.Context, command string, out *Outcome) {
 
 // checkLocalRoutes refuses an alias range that the node keeps for itself. With ENIs it only
 // says so, as the other addresses serve, and the pool must go on following EC2.
+// Nor is a stand-in refused, as the lab is there to show what breaks.
 func (s *survey) checkLocalRoutes(want *plan.Node) error {
 	if want.Network.Addresses.Cloud() == "" {
 		return nil
@@ -196,7 +219,7 @@ func (s *survey) checkLocalRoutes(want *plan.Node) error {
 		return err
 	}
 	defer kernel.Close()
-	if err = kernel.Swallowed(&want.Network); err != nil && want.Network.Addresses == cluster.AWSENI {
+	if err = kernel.Swallowed(&want.Network); err != nil && (s.StandIn || want.Network.Addresses == cluster.AWSENI) {
 		s.out.note("%s", strings.ReplaceAll(err.Error(), "\n\t", "; "))
 		return nil
 	}

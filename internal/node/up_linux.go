@@ -76,10 +76,13 @@ func up(ctx context.Context, r Request, out *Outcome) error {
 	if err != nil {
 		return err
 	}
-	forHost := s.hostFiles(dirs.hostRoot())
+	forHost, err := s.preparation()
+	if err != nil {
+		return err
+	}
 	if r.DryRun {
 		out.Plan, out.PlanText = want, fmt.Sprintf("%s\n%s:\n%s", datapath.Describe(want), config.path, config.data)
-		out.PlanText += describeFiles(forHost)
+		out.PlanText += forHost.describe()
 		if h != nil {
 			out.PlanText += "\n" + h.describe(forKubelet)
 		}
@@ -120,14 +123,13 @@ func (s *survey) onlyKubelet(h *handOver) error {
 	return writeAll(files, s.out)
 }
 
-func apply(ctx context.Context, want *plan.Node, forHost, forKubelet []file, config file, dirs Dirs, out *Outcome) error {
+func apply(ctx context.Context, want *plan.Node, forHost preparation, forKubelet []file, config file, dirs Dirs, out *Outcome) error {
 	plugin, err := pluginFile(dirs.CNIBin)
 	if err != nil {
 		return err
 	}
 	files := slices.DeleteFunc(append(forKubelet, plugin, config), file.current)
-	if err := errors.Join(checkWritable(dirs.State, "--state-dir"), checkWritable(dirs.Run, "--run-dir"), checkAll(files),
-		checkAll(slices.DeleteFunc(slices.Clone(forHost), file.current))); err != nil {
+	if err := errors.Join(checkWritable(dirs.State, "--state-dir"), checkWritable(dirs.Run, "--run-dir"), checkAll(files)); err != nil {
 		return err
 	}
 
@@ -137,7 +139,7 @@ func apply(ctx context.Context, want *plan.Node, forHost, forKubelet []file, con
 		return err
 	}
 	out.Notes = append(out.Notes, datapath.Unreachable(want)...)
-	if err := prepareHost(ctx, dirs.hostRoot(), forHost, out); err != nil {
+	if err := forHost.apply(ctx, out); err != nil {
 		return err
 	}
 	return writeAll(files, out)

@@ -57,6 +57,16 @@ func TestTheChartGivesWhatRenderDoes(t *testing.T) {
 	}
 }
 
+func TestBothMountNetworkdForENIs(t *testing.T) {
+	h := sandbox.NewHost(t, "desk")
+	const spec = "apiVersion: plumbline/v1\npods: {addresses: aws-eni}\n"
+	want := objects(t, render(t, h, spec))["DaemonSet"]
+	got := helm(t, h, "--set-file", "spec="+writeFile(t, t.TempDir()+"/cluster.yaml", spec))
+	if diff := cmp.Diff(want, objects(t, got.Stdout)["DaemonSet"]); diff != "" || strings.Count(encode(want), "/run/systemd/network") != 2 {
+		t.Errorf("%s (-render +helm):\n%s%s", encode(want), diff, got.Stderr)
+	}
+}
+
 func TestTheChartTakesItsValues(t *testing.T) {
 	got := helm(t, sandbox.NewHost(t, "desk"), "--namespace", "net", "--set",
 		"spec=x,port=9100,exposeMetrics=true,cniBinDir=/home/kubernetes/bin,admissionPolicy=false,extraArgs={--resync=1m}")

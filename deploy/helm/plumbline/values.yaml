@@ -15,6 +15,9 @@ admissionPolicy: true
 cniConfDir: /etc/cni/net.d
 cniBinDir: /opt/cni/bin
 
+# With aws-eni addresses, mounts systemd-networkd's directories, so that the agent can keep it off the ENIs.
+prepareHost: true
+
 # Health, readiness and metrics. exposeMetrics serves them on all the node's addresses, not only on loopback.
 port: 9477
 exposeMetrics: false

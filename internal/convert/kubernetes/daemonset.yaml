@@ -48,7 +48,7 @@ spec:
             - {name: cni-conf, mountPath: /etc/cni/net.d}
             - {name: cni-bin, mountPath: /opt/cni/bin}
             - {name: state, mountPath: /var/lib/plumbline}
-            - {name: run, mountPath: /run/plumbline}
+            - {name: run, mountPath: /run/plumbline}%s
       volumes:
         - name: spec
           configMap: {name: plumbline}
@@ -63,4 +63,4 @@ spec:
         - name: state
           hostPath: {path: /var/lib/plumbline, type: DirectoryOrCreate}
         - name: run
-          hostPath: {path: /run/plumbline, type: DirectoryOrCreate}
+          hostPath: {path: /run/plumbline, type: DirectoryOrCreate}%s

@@ -25,7 +25,7 @@ var (
 	access []byte
 	//go:embed policy.yaml
 	policy []byte
-	// daemonSet has two gaps for JSON: the image and its arguments.
+	// daemonSet has gaps for the image and its arguments, in JSON, and for further mounts and their volumes.
 	//
 	//go:embed daemonset.yaml
 	daemonSet string
@@ -57,7 +57,7 @@ func (o *options) render(c *cluster.Cluster, pools []*cluster.Pool) ([]byte, err
 		return nil, err
 	}
 	config, errConfig := configMap(c)
-	agents, errAgents := o.daemonSet()
+	agents, errAgents := o.daemonSet(pools)
 	if err := errors.Join(errConfig, errAgents); err != nil {
 		return nil, err
 	}
@@ -104,7 +104,7 @@ func configMap(c *cluster.Cluster) ([]byte, error) {
 	return convert.YAML(&m)
 }
 
-func (o *options) daemonSet() ([]byte, error) {
+func (o *options) daemonSet(pools []*cluster.Pool) ([]byte, error) {
 	if o.image == "" || strings.ContainsFunc(o.image, func(r rune) bool { return r > unicode.MaxASCII || r <= ' ' }) {
 		return nil, fmt.Errorf("--image %q is not an image's name\n\twrite one like registry.example.com/plumbline:%s", o.image, version.String())
 	}
@@ -118,5 +118,18 @@ func (o *options) daemonSet() ([]byte, error) {
 	}
 	image, errImage := json.Marshal(o.image)
 	list, errList := json.Marshal(args)
-	return fmt.Appendf(nil, daemonSet, image, list), errors.Join(errImage, errList)
+	mounts, volumes := hostMounts(pools)
+	return fmt.Appendf(nil, daemonSet, image, list, mounts, volumes), errors.Join(errImage, errList)
+}
+
+// hostMounts lets the agent keep systemd-networkd off the ENIs, if any pool's pods have them.
+func hostMounts(pools []*cluster.Pool) (mounts, volumes string) {
+	if !slices.ContainsFunc(pools, func(p *cluster.Pool) bool { return p.Pods.Addresses.V == cluster.AWSENI }) {
+		return "", ""
+	}
+	for i, path := range []string{"/etc/systemd/networkd.conf.d", "/etc/systemd/network", "/run/systemd/network"} {
+		mounts += fmt.Sprintf("\n            - {name: networkd-%d, mountPath: %s}", i, path)
+		volumes += fmt.Sprintf("\n        - name: networkd-%d\n          hostPath: {path: %s, type: DirectoryOrCreate}", i, path)
+	}
+	return mounts, volumes
 }

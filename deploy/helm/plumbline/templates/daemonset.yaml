@@ -1,3 +1,7 @@
+{{- $networkd := list }}
+{{- if and .Values.prepareHost (contains "aws-eni" .Values.spec) }}
+{{- $networkd = list "/etc/systemd/networkd.conf.d" "/etc/systemd/network" "/run/systemd/network" }}
+{{- end }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -62,6 +66,9 @@ spec:
             - {name: cni-bin, mountPath: /opt/cni/bin}
             - {name: state, mountPath: /var/lib/plumbline}
             - {name: run, mountPath: /run/plumbline}
+            {{- range $i, $path := $networkd }}
+            - {name: networkd-{{ $i }}, mountPath: {{ $path }}}
+            {{- end }}
       volumes:
         - name: spec
           configMap: {name: plumbline}
@@ -77,3 +84,7 @@ spec:
           hostPath: {path: /var/lib/plumbline, type: DirectoryOrCreate}
         - name: run
           hostPath: {path: /run/plumbline, type: DirectoryOrCreate}
+        {{- range $i, $path := $networkd }}
+        - name: networkd-{{ $i }}
+          hostPath: {path: {{ $path }}, type: DirectoryOrCreate}
+        {{- end }}
