@@ -13,6 +13,7 @@ import (
 	"github.com/plumbline-cni/plumbline/internal/cluster"
 	"github.com/plumbline-cni/plumbline/internal/datapath"
 	"github.com/plumbline-cni/plumbline/internal/ipam"
+	"github.com/plumbline-cni/plumbline/internal/kernel/filelock"
 	"github.com/plumbline-cni/plumbline/internal/plan"
 )
 
@@ -42,22 +43,23 @@ func (n *node) freeInPool(pool *ipam.Pool, stack *plan.Stack, spare string) (net
 	if !errors.Is(err, ipam.ErrExhausted) {
 		return addr, err
 	}
+	why := "the agent cannot get more: " + pool.Shortage
+	switch {
+	case !n.leases.HasAllocator():
+		why = "the agent that would get more is not running: start `plumbline agent`"
+	case pool.Shortage == "":
+		why = "the agent has not yet got more: try again, or read its log"
+		fallthrough
+	case pool.Passing:
+		return addr, &growingError{fmt.Errorf("%w, and %s", err, why), n.leases, n.dirs.State}
+	}
 	if _, err := n.sweepAll(spare); err != nil {
 		return addr, err
 	}
-	switch addr, err = n.leases.FreeIn(pool, stack); {
-	case !errors.Is(err, ipam.ErrExhausted):
-		return addr, err
-	case !n.leases.HasAllocator():
-		return addr, fmt.Errorf("%w, and the agent that would get more is not running: start `plumbline agent`", err)
-	case pool.Shortage == "":
-		err = fmt.Errorf("%w, and the agent has not yet got more: try again, or read its log", err)
-	default:
-		if err = fmt.Errorf("%w, and the agent cannot get more: %s", err, pool.Shortage); !pool.Passing {
-			return addr, err
-		}
+	if addr, err = n.leases.FreeIn(pool, stack); errors.Is(err, ipam.ErrExhausted) {
+		err = fmt.Errorf("%w, and %s", err, why)
 	}
-	return addr, &growingError{err, n.leases, n.dirs.State}
+	return addr, err
 }
 
 // Attach gives the pod its addresses, interface and ports. Asked again, it
@@ -74,28 +76,30 @@ func Attach(dirs Dirs, req Request) (*datapath.Wiring, error) {
 		return nil, errors.Join(err, errWait)
 	}
 	defer done()
-	for deadline := time.Now().Add(growthLimit); waits && time.Now().Before(deadline); _, waits = errors.AsType[*growingError](err) {
-		awaitNews(growing.stateDir)
-		wiring, err = attachNow(dirs, req)
+	deadline := time.Now().Add(growthLimit)
+	// One at a time tries again, or a burst of pods would keep the agent from the node's lock.
+	// One whose turn does not come makes a last try all the same.
+	if turn, err := filelock.Acquire(growing.leases.QueueLock(), growthLimit); err == nil {
+		defer turn.Close()
 	}
-	return wiring, err
+	for {
+		news := lastChange(growing.stateDir)
+		wiring, err = attachNow(dirs, req)
+		if _, waits := errors.AsType[*growingError](err); !waits || time.Now().After(deadline) {
+			return wiring, err
+		}
+		// A new plan or pool is news, and after a second a cooldown may have ended.
+		for i := 0; i < 50 && lastChange(growing.stateDir).Equal(news); i++ {
+			time.Sleep(20 * time.Millisecond)
+		}
+	}
 }
 
-// awaitNews returns when a file in the directory is replaced, or after a second, in
-// which a cooldown may have ended. Trying more often would keep the agent from the lock.
-func awaitNews(dir string) {
-	changed := func() (at time.Time) {
-		if info, err := os.Stat(dir); err == nil {
-			at = info.ModTime()
-		}
-		return at
+func lastChange(dir string) (at time.Time) {
+	if info, err := os.Stat(dir); err == nil {
+		at = info.ModTime()
 	}
-	before := changed()
-	for range 40 {
-		if time.Sleep(25 * time.Millisecond); !changed().Equal(before) {
-			return
-		}
-	}
+	return at
 }
 
 // Census is [ipam.Store.Census] under the node's lock. So it has every pod that could have got

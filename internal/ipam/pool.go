@@ -29,10 +29,12 @@ const (
 //
 //	cooling/ADDRESS   a link to the time, since boot, at which a pod gave it up
 //	waiting/VETH      a link to the time until which that ADD waits for an address
+//	queue             locked by the one of those whose turn it is
 //	allocator         locked for as long as the agent runs
 const (
 	coolingDir    = "cooling"
 	waitingDir    = "waiting"
+	queueFile     = "queue"
 	allocatorFile = "allocator"
 )
 
@@ -152,6 +154,9 @@ func (s Store) Wait(key string, limit time.Duration) (done func(), err error) {
 	path := s.path(waitingDir, key)
 	return func() { _ = os.Remove(path) }, relink(path, stamp(sinceBoot()+limit)) // one that is left expires
 }
+
+// QueueLock is the file for which waiting ADDs line up.
+func (s Store) QueueLock() string { return s.path(queueFile) }
 
 // AllocatorLock is the file that the agent locks while it keeps the pool.
 func (s Store) AllocatorLock() string { return s.path(allocatorFile) }

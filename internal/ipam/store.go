@@ -212,7 +212,7 @@ func (s Store) Release(lease *Lease) error {
 // Clear removes all that the store has written.
 func (s Store) Clear() error {
 	var errs []error
-	for _, dir := range []string{"leases", "addresses", "ports", "cursors", coolingDir, waitingDir, allocatorFile} {
+	for _, dir := range []string{"leases", "addresses", "ports", "cursors", coolingDir, waitingDir, queueFile, allocatorFile} {
 		errs = append(errs, os.RemoveAll(s.path(dir)))
 	}
 	return errors.Join(errs...)

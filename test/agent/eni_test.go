@@ -10,6 +10,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -84,6 +85,27 @@ func TestENIsFillTheInstanceAndGoAgain(t *testing.T) {
 		if c.count(action) == 0 && action != "CreateTags" { // which is part of creating
 			t.Errorf("the policy has %s, which the agent never called", action)
 		}
+	}
+}
+
+// More pods than stand warm arrive at once, and none is turned away.
+func TestENIBurstWaitsForThePool(t *testing.T) {
+	c := newCloud(t)
+	n := c.launch(eniSpec("prefixDelegation: true, enis: {addresses: 2}, allocation: {warm: 1}"))
+	n.up(n.flags()...)
+	before := len(c.Calls())
+	var burst sync.WaitGroup
+	for range 24 {
+		burst.Go(func() {
+			if _, err := n.tryPod(); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	burst.Wait()
+	// An ENI is created, attached, marked and given a prefix. The agent may have got a second ahead of demand.
+	if calls := slices.DeleteFunc(c.Calls()[before:], func(call ec2sim.Call) bool { return !call.Mutates() }); len(calls) > 8 {
+		t.Errorf("it took %v", calls)
 	}
 }
 
