@@ -87,7 +87,7 @@ func (l *loop) observePolicy(ctx context.Context, stored *plan.Node) (broken err
 	case stored == nil:
 		return nil
 	case !stored.Network.Policy || l.foreign():
-		if l.inStep {
+		if l.inStep && l.next == nil { // a spec that waits its turn may want it, and would list the cluster at every pass
 			l.stopEnforcer()
 		}
 	case l.Policies == nil:

@@ -187,14 +187,8 @@ func (s *set) elements(a netip.Addr, o owner) (all []nft.Element) {
 	return all
 }
 
-// An address is one with its owner.
-type address struct {
-	netip.Addr
-	owner
-}
-
 // encode fills the set from the addresses of each namespace.
-func (s *set) encode(name string, namespaces map[string][]address) nft.Set {
+func (s *set) encode(name string, namespaces map[string]map[netip.Addr]owner) nft.Set {
 	if s.ranges != nil {
 		return nft.RangeSet(name, s.family, s.ranges)
 	}
@@ -203,10 +197,11 @@ func (s *set) encode(name string, namespaces map[string][]address) nft.Set {
 		out.Key = append(out.Key, nft.PortType)
 	}
 	for namespace, all := range namespaces {
-		if s.group == nil || s.group.Spans(namespace, all[0].labels) {
-			for _, a := range all {
-				out.Elements = append(out.Elements, s.elements(a.Addr, a.owner)...)
+		for a, o := range all {
+			if s.group != nil && !s.group.Spans(namespace, o.labels) {
+				break // and so for all of them
 			}
+			out.Elements = append(out.Elements, s.elements(a, o)...)
 		}
 	}
 	return out

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"net/netip"
 	"slices"
 	"strings"
 	"sync"
@@ -88,7 +87,7 @@ func Start(ctx context.Context, c Config) (*Enforcer, error) {
 		Config: c, leases: ipam.Store{Dir: c.RunDir}, wake: make(chan struct{}, 1), passed: make(chan struct{}),
 		others: map[string]bool{}, troubles: map[string]error{}, state: State{Broken: ErrStarting},
 	}
-	e.table = table{Model: newModel(e.logBad), conn: nft.Conn{Socket: socket}, locals: map[string]*local{}, owners: map[netip.Addr]owner{}}
+	e.table = newTable(newModel(e.logBad), nft.Conn{Socket: socket})
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	e.stop = func() { cancel(); running.Wait() }

@@ -56,6 +56,7 @@ type end struct {
 // A bench is a node with three pods, and beyond it three more addresses.
 type bench struct {
 	*Enforcer
+	node    *sandbox.Host
 	ends    []*end
 	arrived chan uint32
 	sent    []string // by id
@@ -78,6 +79,7 @@ func pair(four, six string) []netip.Addr {
 func newBench(t *testing.T) *bench {
 	b := &bench{arrived: make(chan uint32, 1<<14)}
 	node, beyond := sandbox.NewHost(t, "node"), sandbox.NewHost(t, "beyond")
+	b.node = node
 	sandbox.Wire(node, "eth0", beyond, "eth0")
 	node.Address("eth0", "10.0.0.1/24", "fd00::1/64")
 	beyond.Address("eth0", "10.0.0.2/24", "fd00::2/64")
@@ -190,7 +192,7 @@ func (w *world) allows(from, to *end, family int, protocol cluster.Protocol, por
 }
 
 // probe sends one packet of each kind between all ends. None is valid enough to be answered, or to open a way back.
-func (b *bench) probe(t *rapid.T, w *world) (allowed, denied int) {
+func (b *bench) probe(t rapid.TB, w *world) (allowed, denied int) {
 	due := map[uint32]bool{}
 	for _, from := range b.ends {
 		for _, to := range b.ends {

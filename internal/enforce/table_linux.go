@@ -33,8 +33,9 @@ type table struct {
 	moved bool
 
 	// What the kernel was last told.
-	owners map[netip.Addr]owner
-	told   parts
+	owners      map[netip.Addr]owner
+	byNamespace map[string]map[netip.Addr]owner
+	told        parts
 }
 
 // parts are the programs of all the local pods together.
@@ -42,6 +43,10 @@ type parts struct {
 	verdicts map[string]map[cluster.Direction]nft.Verdict // by veth
 	chains   map[string]chain
 	sets     map[string]*set
+}
+
+func newTable(m *Model, conn nft.Conn) table {
+	return table{Model: m, conn: conn, locals: map[string]*local{}, owners: map[netip.Addr]owner{}, byNamespace: map[string]map[netip.Addr]owner{}}
 }
 
 // setLease records what a veth is leased to, or with nil that it no longer is.
@@ -121,26 +126,44 @@ func (t *table) reassign() map[netip.Addr]owner {
 	}
 	former := make(map[netip.Addr]owner, len(t.changed.addresses))
 	for a := range t.changed.addresses {
-		former[a] = t.owners[a]
-		delete(t.owners, a)
 		pod, isLeased := leased[a]
 		if !isLeased {
 			pod = t.claimant(a)
 		}
+		var o owner
 		if pod != nil && t.namespaces[pod.Namespace] != nil {
-			t.owners[a] = owner{pod, t.namespaces[pod.Namespace]}
+			o = owner{pod, t.namespaces[pod.Namespace]}
 		}
+		former[a] = t.setOwner(a, o)
 	}
 	t.changed = noChanges()
 	return former
 }
 
-func (t *table) byNamespace() map[string][]address {
-	all := map[string][]address{}
-	for a, o := range t.owners {
-		all[o.pod.Namespace] = append(all[o.pod.Namespace], address{a, o})
+// setOwner returns the address's last one.
+func (t *table) setOwner(a netip.Addr, o owner) (former owner) {
+	if former = t.owners[a]; former.pod != nil {
+		delete(t.owners, a)
+		if delete(t.byNamespace[former.pod.Namespace], a); len(t.byNamespace[former.pod.Namespace]) == 0 {
+			delete(t.byNamespace, former.pod.Namespace)
+		}
 	}
-	return all
+	if o.pod != nil {
+		if t.byNamespace[o.pod.Namespace] == nil {
+			t.byNamespace[o.pod.Namespace] = map[netip.Addr]owner{}
+		}
+		t.owners[a], t.byNamespace[o.pod.Namespace][a] = o, o
+	}
+	return former
+}
+
+// without keeps only the verdicts that the other lacks or has otherwise.
+func (p parts) without(other parts) parts {
+	left := maps.Clone(p.verdicts)
+	maps.DeleteFunc(left, func(veth string, v map[cluster.Direction]nft.Verdict) bool {
+		return maps.Equal(v, other.verdicts[veth])
+	})
+	return parts{verdicts: left}
 }
 
 // frameSets are the sets of the frame that are ours to fill.
@@ -165,13 +188,9 @@ func (t *table) patch() error {
 	want, differs := t.recompile()
 	former := t.reassign()
 	edit := t.conn.Begin(nft.Inet, datapath.PolicyTable)
-	var addresses map[string][]address
 	for name, s := range want.sets {
 		if t.told.sets[name] == nil {
-			if addresses == nil {
-				addresses = t.byNamespace()
-			}
-			if err := edit.AddSet(s.encode(name, addresses)); err != nil {
+			if err := edit.AddSet(s.encode(name, t.byNamespace)); err != nil {
 				return err
 			}
 			continue
@@ -188,8 +207,8 @@ func (t *table) patch() error {
 				edit.PutChain(c.encode(name))
 			}
 		}
-		before := t.told.frameSets()
-		for i, s := range want.frameSets() {
+		before := t.told.without(want).frameSets()
+		for i, s := range want.without(t.told).frameSets() {
 			edit.Change(s.Name, before[i].Elements, s.Elements)
 		}
 		want.prune(edit, slices.Collect(maps.Keys(t.told.chains)), slices.Collect(maps.Keys(t.told.sets)))
@@ -223,13 +242,12 @@ func (t *table) sync() (changed bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	addresses := t.byNamespace()
 	for name, s := range t.told.sets {
 		write := edit.Align
 		if !slices.Contains(have.Sets, name) {
 			write = edit.AddSet
 		}
-		if err := write(s.encode(name, addresses)); err != nil {
+		if err := write(s.encode(name, t.byNamespace)); err != nil {
 			return false, err
 		}
 	}

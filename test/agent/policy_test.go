@@ -5,6 +5,7 @@ package agent_test
 import (
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"net/netip"
 	"os"
@@ -129,6 +130,24 @@ func TestPolicyHoldsFromADDAndWithoutTheAgent(t *testing.T) {
 	reaches(t, n.Host, netip.MustParseAddrPort("127.0.0.1:8080"))
 	blocked(t, s.router, n.mapped())
 	blocked(t, web.Host, netip.AddrPortFrom(n.address, podPort))
+
+	// What the node sends in another's name is not the node's.
+	n.Must(func() error {
+		dialer := net.Dialer{LocalAddr: &net.UDPAddr{IP: net.IP{198, 51, 100, 7}}, Control: func(_, _ string, c syscall.RawConn) (err error) {
+			return errors.Join(c.Control(func(fd uintptr) { err = syscall.SetsockoptInt(int(fd), syscall.SOL_IP, syscall.IP_TRANSPARENT, 1) }), err)
+		}}
+		for to, want := range map[*shopPod]error{other: nil, db: syscall.EPERM} {
+			conn, err := dialer.Dial("udp4", to.echo.String())
+			if err != nil {
+				return err
+			}
+			if _, err = conn.Write([]byte("?")); !errors.Is(err, want) {
+				t.Errorf("a proxy's packet to %s: %v, want %v", to.Name(), err, want)
+			}
+			_ = conn.Close()
+		}
+		return nil
+	})
 
 	// Another network's pods are not policy's business.
 	side := sandbox.NewPod(t, "side")

@@ -62,5 +62,6 @@ func TestCluster(t *testing.T) {
 	t.Run("bad credentials", s.testBadCredentials)
 	s.keepConnections(t)
 	t.Run("a reloaded spec", s.testReload)
+	t.Run("NetworkPolicy", s.testPolicy)
 	t.Run("without the agent", s.testUninstall)
 }

@@ -41,11 +41,16 @@ func helm(t *testing.T, h *sandbox.Host, args ...string) sandbox.Result {
 func TestTheChartGivesWhatRenderDoes(t *testing.T) {
 	h := sandbox.NewHost(t, "desk")
 	const image, server = "registry.example.com/net/plumbline@sha256:12", "https://[fd99::1]:6443"
-	for _, c := range []struct{ flags, values []string }{
+	for _, c := range []struct {
+		flags, values []string
+		policy        string
+	}{
 		{},
-		{[]string{"--image", image, "--api-server", server}, []string{"--set-literal", "image=" + image, "--set-literal", "apiServer=" + server}},
+		{policy: "  networkPolicy: true\n"},
+		{policy: "  networkPolicy: false\n"},
+		{[]string{"--image", image, "--api-server", server}, []string{"--set-literal", "image=" + image, "--set-literal", "apiServer=" + server}, ""},
 	} {
-		want := objects(t, render(t, h, clusterSpec+"name: '{{ fail \"text\" }}'\n", c.flags...))
+		want := objects(t, render(t, h, withPods(c.policy)+"name: '{{ fail \"text\" }}'\n", c.flags...))
 		spec := writeFile(t, t.TempDir()+"/cluster.yaml", want["ConfigMap"]["data"].(object)["cluster.yaml"].(string))
 		got := helm(t, h, append(c.values, "--set-file", "spec="+spec)...)
 		if diff := cmp.Diff(want, objects(t, got.Stdout)); diff != "" {

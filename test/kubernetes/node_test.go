@@ -179,6 +179,11 @@ func (n *node) createPod(t *testing.T, name string, command ...string) {
 
 func (c *cluster) awaitPod(t *testing.T, name string) *pod {
 	t.Helper()
+	return c.awaitPodIn(t, "default", name)
+}
+
+func (c *cluster) awaitPodIn(t *testing.T, namespace, name string) *pod {
+	t.Helper()
 	p := &pod{name: name}
 	await(t, "pod "+name, func() error {
 		var have struct {
@@ -187,7 +192,7 @@ func (c *cluster) awaitPod(t *testing.T, name string) *pod {
 				PodIPs []struct{ IP netip.Addr }
 			}
 		}
-		if err := c.get("/api/v1/namespaces/default/pods/"+name, &have); err != nil {
+		if err := c.get("/api/v1/namespaces/"+namespace+"/pods/"+name, &have); err != nil {
 			return err
 		}
 		if p.pid = processWith("TEST_POD=" + name); p.pid == 0 || have.Status.Phase != "Running" || len(have.Status.PodIPs) == 0 {

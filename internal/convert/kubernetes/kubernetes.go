@@ -23,6 +23,10 @@ import (
 var (
 	//go:embed access.yaml
 	access []byte
+	// enforcing is further rules for the ClusterRole in access.
+	//
+	//go:embed enforcing.yaml
+	enforcing []byte
 	//go:embed policy.yaml
 	policy []byte
 	// daemonSet has gaps for the image and its arguments, in JSON, and for further mounts and their volumes.
@@ -61,7 +65,16 @@ func (o *options) render(c *cluster.Cluster, pools []*cluster.Pool) ([]byte, err
 	if err := errors.Join(errConfig, errAgents); err != nil {
 		return nil, err
 	}
-	return bytes.Join([][]byte{access, policy, config, agents}, []byte("---\n")), nil
+	return bytes.Join([][]byte{rights(pools), policy, config, agents}, []byte("---\n")), nil
+}
+
+// rights lets the agents read every Pod only if some of them need to.
+func rights(pools []*cluster.Pool) []byte {
+	if !slices.ContainsFunc(pools, func(p *cluster.Pool) bool { return p.Pods.NetworkPolicy.V && p.Pods.Dataplane.V.Profile().Ours }) {
+		return access
+	}
+	const rules = "\nrules:\n"
+	return bytes.Replace(access, []byte(rules), append([]byte(rules), enforcing...), 1)
 }
 
 func checkRunnable(c *cluster.Cluster, pools []*cluster.Pool) error {
@@ -79,6 +92,9 @@ func checkRunnable(c *cluster.Cluster, pools []*cluster.Pool) error {
 	}
 	for _, pool := range ours {
 		pods := &pool.Pods
+		for _, r := range cluster.PolicyRefusals(c, pods) {
+			problems.Addf(r.Pos, "change that, or turn networkPolicy off", "%s", r.Reason)
+		}
 		switch {
 		case !pods.Addresses.Known() || slices.ContainsFunc(pods.CIDRs.Items, func(p cluster.Value[netip.Prefix]) bool { return p.Origin == cluster.Assumed }):
 			problems.Addf(pods.CIDRs.Pos.Or(pods.Addresses.Pos), "give pods.addresses and pods.cidrs in a spec beside the files", "the agent needs the pods' addresses, which nothing gives")

@@ -11,6 +11,18 @@ metadata:
   name: plumbline
   labels: {app.kubernetes.io/name: plumbline}
 rules:
+  {{- /* Only if the spec, outside its comments, sets networkPolicy somewhere to anything but off. */}}
+  {{- $spec := regexReplaceAll `(?m)(^|\s)#.*$` .Values.spec "" }}
+  {{- $key := `\bnetworkPolicy["']?\s*:\s*` }}
+  {{- if gt (len (regexFindAll $key $spec -1)) (len (regexFindAll (print $key `["']?(?i:false|no|n|off|null)\b`) $spec -1)) }}
+  # NetworkPolicy, which selects pods and namespaces by their labels.
+  - apiGroups: [""]
+    resources: [namespaces, pods]
+    verbs: [list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [list, watch]
+  {{- end }}
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]
