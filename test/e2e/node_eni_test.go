@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -155,10 +156,49 @@ func dialFrom(t *testing.T, h *sandbox.Host, from netip.Addr, to netip.AddrPort)
 }
 
 func TestMasqueradeSwitchesUnderTrafficOnEveryENI(t *testing.T) {
-	t.Parallel()
-	in := newInstance(t)
+	t.Run("node up", func(t *testing.T) {
+		t.Parallel()
+		in := newInstance(t)
+		in.switchUnderTraffic(func(on bool) { in.mustUp(masquerading(on)) })
+	})
+	t.Run("agent", func(t *testing.T) {
+		t.Parallel()
+		in := newInstance(t)
+		var agent *sandbox.Daemon
+		in.switchUnderTraffic(func(on bool) {
+			in.site.write(in.path("spec.yaml"), "apiVersion: plumbline/v1\n"+masquerading(on))
+			if agent == nil {
+				agent = in.startAgent(in.path("spec.yaml"))
+			}
+			awaitObserved(t, agent, "masquerade-ipv4", on)
+			awaitObserved(t, agent, "ready", true)
+		})
+	})
+}
+
+func (m *machine) startAgent(spec string) *sandbox.Daemon {
+	return m.Start("agent", sandbox.Command{Env: m.env, Args: []string{
+		sandbox.Plumbline(m.t), "agent", spec, "--members", m.site.file("[]"), "--resync=200ms", "--listen=",
+		"--state-dir", m.path("state"), "--run-dir", m.path("run"), "--cni-conf-dir", m.path("conf"), "--cni-bin-dir", m.path("bin"),
+	}})
+}
+
+// awaitObserved waits until the agent's last word on a capability is the one wanted.
+func awaitObserved(t *testing.T, agent *sandbox.Daemon, key string, want bool) {
+	t.Helper()
+	said := func(value bool) string { return fmt.Sprintf(" %s=%t", key, value) }
+	sandbox.Await(t, said(want), func() error {
+		if log := agent.Output(); strings.LastIndex(log, said(want)) <= strings.LastIndex(log, said(!want)) {
+			return errors.New("the agent has not observed that")
+		}
+		return nil
+	})
+}
+
+func (in *instance) switchUnderTraffic(set func(masquerade bool)) {
+	t := in.t
 	in.watchSources()
-	in.mustUp(masquerading(true))
+	set(true)
 	pods := in.podPerENI()
 	elsewhere := []netip.Addr{netip.MustParseAddr("10.0.200.1"), netip.MustParseAddr("fd00:200::1")}
 	in.nodePorts(pods[0].addrs, pods[1].addrs, pods[2].addrs, elsewhere)
@@ -186,7 +226,7 @@ func TestMasqueradeSwitchesUnderTrafficOnEveryENI(t *testing.T) {
 		})
 	}
 	for _, on := range []bool{true, false, true} {
-		in.mustUp(masquerading(on))
+		set(on)
 		for i, outside := range siteOutside {
 			inbound := func(to netip.Addr, port int, want netip.Addr) {
 				at := netip.AddrPortFrom(to, uint16(port))

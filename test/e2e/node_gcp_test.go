@@ -5,15 +5,12 @@ package e2e
 import (
 	"fmt"
 	"net/netip"
-	"os"
 	"strings"
 	"testing"
 
 	"github.com/vishvananda/netlink"
 	"go4.org/netipx"
 	"golang.org/x/sys/unix"
-
-	"github.com/plumbline-cni/plumbline/internal/sandbox"
 )
 
 const aliasSpec = `network: {provider: gcp}
@@ -58,20 +55,8 @@ func TestAliasRangesCarryBothFamiliesWithNoTunnel(t *testing.T) {
 		t.Errorf("a tunnel was made:\n%s", changes)
 	}
 
-	agent := b.Start("agent", sandbox.Command{Env: b.env, Args: []string{
-		sandbox.Plumbline(t), "agent", s.file("apiVersion: plumbline/v1\n" + aliasSpec), "--members", s.file("[]"), "--resync=200ms", "--listen=",
-		"--state-dir", b.path("state"), "--run-dir", b.path("run"), "--cni-conf-dir", b.path("conf"), "--cni-bin-dir", b.path("bin"),
-	}})
-	awaitReady := func(ready bool) {
-		t.Helper()
-		sandbox.Await(t, fmt.Sprint("ready=", ready), func() error {
-			if log := agent.Output(); strings.LastIndex(log, fmt.Sprint("ready=", ready)) <= strings.LastIndex(log, fmt.Sprint("ready=", !ready)) {
-				return os.ErrNotExist
-			}
-			return nil
-		})
-	}
-	awaitReady(true)
+	agent := b.startAgent(s.file("apiVersion: plumbline/v1\n" + aliasSpec))
+	awaitObserved(t, agent, "ready", true)
 	here, there := a.start(), b.start()
 	if got := fmt.Sprint(here.addrs, there.addrs); got != "[10.4.0.2 fd20::1:0:1:0:2] [10.4.1.2 fd20::1:0:2:0:2]" {
 		t.Fatalf("the pods have %s", got)
@@ -84,9 +69,9 @@ func TestAliasRangesCarryBothFamiliesWithNoTunnel(t *testing.T) {
 	wantAnswers(t, there.Host, base, sitePort)
 
 	b.Must(func() error { return netlink.RouteAdd(b.guestAgentRoute("10.4.1.0/24")) })
-	awaitReady(false)
+	awaitObserved(t, agent, "ready", false)
 	agent.AwaitLine("local route 10.4.1.0/24", "guest agent")
 	b.Must(func() error { return netlink.RouteDel(b.guestAgentRoute("10.4.1.0/24")) })
-	awaitReady(true)
+	awaitObserved(t, agent, "ready", true)
 	wantSources(t, here.Host, there.addrs, here.addrs)
 }
