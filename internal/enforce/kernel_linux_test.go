@@ -26,7 +26,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	for name, value := range map[string]string{"rapid.seed": "8", "rapid.checks": "25", "rapid.nofailfile": "true", "rapid.shrinktime": "10s"} {
+	for name, value := range map[string]string{"rapid.seed": "8", "rapid.checks": "40", "rapid.nofailfile": "true", "rapid.shrinktime": "10s"} {
 		_ = flag.Set(name, value) // the command line may still change them
 	}
 	sandbox.Isolated(m)
@@ -251,9 +251,11 @@ func drawLabels(t *rapid.T) cluster.Labels {
 }
 
 func drawSelector(t *rapid.T) cluster.Selector {
-	return some(t, 1, func(t *rapid.T) cluster.Requirement {
-		return cluster.Requirement{Key: pick(t, "k", "l"), Values: pick(t, nil, []string{"1"}, []string{"1", "2"}), Not: pick(t, false, true)}
-	})
+	return some(t, 1, drawRequirement)
+}
+
+func drawRequirement(t *rapid.T) cluster.Requirement {
+	return cluster.Requirement{Key: pick(t, "k", "l"), Values: pick(t, nil, []string{"1"}, []string{"1", "2"}), Not: pick(t, false, true)}
 }
 
 func drawProtocol(t *rapid.T) cluster.Protocol {
@@ -262,7 +264,7 @@ func drawProtocol(t *rapid.T) cluster.Protocol {
 
 func drawRule(t *rapid.T) cluster.PolicyRule {
 	peers := some(t, 2, func(t *rapid.T) (p cluster.PolicyPeer) {
-		switch pick(t, "pods", "namespaces", "block") {
+		switch pick(t, "namespaces", "block", "pods") {
 		case "block":
 			p.Block = pick(t, blocks...)
 			if except := pick(t, blocks...); p.Block.Contains(except.Addr()) && except.Bits() > p.Block.Bits() {
@@ -270,7 +272,7 @@ func drawRule(t *rapid.T) cluster.PolicyRule {
 			}
 			return p
 		case "namespaces":
-			p.Namespaces = new(drawSelector(t))
+			p.Namespaces = new(pick(t, cluster.Selector{drawRequirement(t)}, nil))
 		}
 		p.Pods = drawSelector(t)
 		return p
@@ -353,7 +355,9 @@ func TestTheKernelAgreesWithTheEvaluator(t *testing.T) {
 			change(func(m *Model) {
 				w.changePod(t, m, pick(t, slices.Concat(remotes, locals)...), taken)
 				if pick(t, true, false) {
-					w.changeNamespace(t, m, pick(t, namespaces...))
+					for _, name := range namespaces {
+						w.changeNamespace(t, m, name)
+					}
 				} else if pick(t, false, true) {
 					w.changePolicy(t, m)
 				}

@@ -128,8 +128,10 @@ func Down(dirs Dirs, force bool) (changes []string, err error) {
 		changes = append(changes, "removed "+path)
 	}
 	removeMembers(n.dirs.State, "")
-	if _, err := removeIfThere(filepath.Join(n.dirs.Run, lockFile)); err != nil {
-		return changes, err
+	for _, name := range []string{policySocket, lockFile} {
+		if _, err := removeIfThere(filepath.Join(n.dirs.Run, name)); err != nil {
+			return changes, err
+		}
 	}
 	_ = os.Remove(n.dirs.Run) // fails if it holds anything of someone else's
 	return changes, nil

@@ -253,3 +253,16 @@ func TestPolicyIsNeverSilentlyAbsent(t *testing.T) {
 	n.agent.AwaitLine("no way to learn of the policies")
 	n.awaitStatus("/readyz", http.StatusServiceUnavailable)
 }
+
+func TestNodeDownRemovesPolicy(t *testing.T) {
+	n := newSite(t).node(policySpec)
+	n.write("manifests.yaml", shop())
+	n.up(n.policyFlags()...)
+	n.agent.Stop(syscall.SIGTERM)
+	if said := n.Run(append([]string{sandbox.Plumbline(t), "node", "down"}, n.command().Args[5:]...)...); !strings.Contains(said, datapath.PolicyTable) {
+		t.Errorf("the policy table is not among what was removed:\n%s", said)
+	}
+	if left, err := os.ReadDir(n.path("run")); err == nil {
+		t.Errorf("the run directory still holds %v", left)
+	}
+}
