@@ -266,3 +266,20 @@ func TestNodeDownRemovesPolicy(t *testing.T) {
 		t.Errorf("the run directory still holds %v", left)
 	}
 }
+
+// The pods outgrow the first ENI, so the plan changes under those that have their policy.
+func TestPolicyWithAllocatedENIAddresses(t *testing.T) {
+	n := newCloud(t).launch(eniSpec("instanceType: t3.medium, "+brisk, "network: {provider: aws}", "pods: {networkPolicy: true, masquerade: false}"))
+	n.write("manifests.yaml", shop())
+	n.up(append(n.flags(), "--manifests", n.path("manifests.yaml"))...)
+	pods := map[string]*shopPod{}
+	for _, name := range []string{"web", "other", "other", "other", "other", "other", "db"} {
+		sandbox.Await(t, "a pod", func() (err error) { pods[name], err = n.addShopPod(name, "first"); return err })
+	}
+	reaches(t, pods["web"].Host, pods["db"].echo)
+	reaches(t, pods["db"].Host, vpcEcho)
+	reaches(t, n.cloud.Router, pods["other"].echo)
+	blocked(t, n.cloud.Router, pods["db"].echo)
+	blocked(t, pods["other"].Host, pods["db"].echo)
+	blocked(t, pods["web"].Host, vpcEcho)
+}
