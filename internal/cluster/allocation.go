@@ -1,6 +1,6 @@
 package cluster
 
-import "regexp"
+import "strings"
 
 // Allocation says how the agent gets ENIs and addresses from EC2, for pods with aws-eni addresses.
 type Allocation struct {
@@ -37,7 +37,7 @@ func (r *resolver) validateAllocation(a *Allocation) {
 	r.within(a.CooldownSeconds, "cooldownSeconds", 0, day)
 	r.within(a.ShrinkSeconds, "shrinkSeconds", 1, day)
 	for _, group := range a.SecurityGroups.Items {
-		if isID, _ := regexp.MatchString(`^sg-[0-9A-Za-z-]+$`, group.V); !isID {
+		if id, ok := strings.CutPrefix(group.V, "sg-"); !ok || id == "" || strings.Trim(id, "0123456789abcdefghijklmnopqrstuvwxyz-") != "" {
 			r.problems.Addf(group.Pos, "write its ID, such as sg-0123456789abcdef0", "%q is not a security group's ID", group.V)
 		}
 	}
