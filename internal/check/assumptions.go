@@ -35,7 +35,7 @@ func assumptions(w *reach.World) []string {
 	}
 	assume(len(c.Manifests.Networks) > 0, "Flows go by the cluster's network. Of the further ones, only ranges and routes are judged.")
 	for _, p := range c.Network.Peers {
-		assume(p.RoutesBack.Origin == cluster.Default, "Peer %q routes the nodes' subnets.", p.Name.V)
+		assume(p.RoutesBack.Origin == cluster.Default && !p.RoutesBack.Unknown, "Peer %q routes the nodes' subnets.", p.Name.V)
 	}
 	for i := range c.Network.Subnets {
 		for _, f := range cluster.Families() {

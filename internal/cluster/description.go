@@ -92,7 +92,7 @@ type Peer struct {
 	Subnets List[string]       `spec:"subnets,unknown"`
 	// RoutesBack is all that the peer can answer. As a default it holds the
 	// nodes' subnets, and whether the peer routes anything else is unknown.
-	RoutesBack List[netip.Prefix] `spec:"routesBack"`
+	RoutesBack List[netip.Prefix] `spec:"routesBack,unknown"`
 }
 
 // A Pool is a group of like nodes. One without a name holds settings for every pool.

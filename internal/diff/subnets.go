@@ -60,7 +60,7 @@ func (r *rollout) keepSubnets(n *cluster.Network, pools []*cluster.Pool) map[str
 	}
 	for i := range n.Peers {
 		p := &n.Peers[i]
-		if was := old.Peer(p.Name.V); was != nil && p.RoutesBack.Origin == cluster.Default && was.RoutesBack.Origin == cluster.Default {
+		if was := old.Peer(p.Name.V); was != nil && p.RoutesBack.Origin == cluster.Default && !p.RoutesBack.Unknown && was.RoutesBack.Origin == cluster.Default {
 			widen(&p.RoutesBack, was.RoutesBack)
 		}
 	}

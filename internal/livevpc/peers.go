@@ -72,6 +72,7 @@ func (v *VPC) reach(s *subnet, r route) []netip.Prefix {
 
 func (v *VPC) describePeers() {
 	var ways []awsvpc.Way
+	transit := map[string]bool{}
 	add := func(target string, ranges []netip.Prefix, at cluster.Pos) {
 		for _, to := range ranges {
 			if !slices.ContainsFunc(ways, func(w awsvpc.Way) bool { return w.Target == target && w.To == to }) {
@@ -87,7 +88,7 @@ func (v *VPC) describePeers() {
 		seen[s.table] = true
 		for _, r := range v.routes[s.table] {
 			if r.hop.toPeer() {
-				tags[r.target] = nil
+				tags[r.target], transit[r.target] = nil, r.hop != hopPeering
 				add(r.target, v.reach(s, r), r.at)
 			}
 		}
@@ -111,7 +112,11 @@ func (v *VPC) describePeers() {
 		if w.Subnets.Unknown {
 			notes[w.At] = append(notes[w.At], fmt.Sprintf("Subnets route %s to different targets, so which of them reach %s is left unknown.", w.To, w.Target))
 		}
-		if !w.RoutesBack.IsSet() {
+		// A gateway has routes of its own, and so has all that lies beyond it.
+		if transit[w.Target] {
+			w.RoutesBack.Source = cluster.UnknownAt(w.At)
+		}
+		if !w.RoutesBack.Known() {
 			notes[w.At] = append(notes[w.At], fmt.Sprintf("What lies beyond %s is unknown: its routes are not read.", w.Target))
 		}
 		w.Target = named[w.Target]

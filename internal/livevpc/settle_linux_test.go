@@ -148,7 +148,7 @@ func TestRoutes(t *testing.T) {
 		"100.96.1.0/24 eni-1":                           {"app ipv4: none", "100.96.1.0/24 are not modelled"},
 		"172.16.0.0/12 pcx-1":                           {"peer pcx-1 [172.31.0.0/16] from [app] back [10.0.1.0/24]"},
 		"172.31.0.0/16 pcx-1 blackhole":                 {"peer pcx-1 [172.31.0.0/16] from []", "route-dead"},
-		"10.0.0.0/15 tgw-1":                             {"peer tgw-1 [10.1.0.0/16] from [app] back []", "What lies beyond tgw-1 is unknown"},
+		"10.0.0.0/15 tgw-1":                             {"peer tgw-1 [10.1.0.0/16] from [app] back []", "What lies beyond tgw-1 is unknown", "peer-routes-unknown", "!routes the nodes' subnets"},
 		"10.8.0.0/16 vgw-1,10.8.0.0/16 tgw-1":           {"peer tgw-1 [10.8.0.0/16]", "!vgw-1"},
 		"pl-1 tgw-1,192.168.0.0/24 vgw-1":               {"peer tgw-1 [192.168.0.0/24 192.168.9.0/24] from [app]", "!vgw-1"},
 		"10.8.0.0/16 tgw-1,10.8.1.0/24 tgw-2 blackhole": {"peer tgw-2 [10.8.1.0/24] from []", "node > peer:tgw-2 ipv4: dropped"},
@@ -205,6 +205,11 @@ func TestSettling(t *testing.T) {
 			"peer db [172.31.0.0/16] from [app] back [10.0.0.0/16]", "!peer pcx-1", `peer "db" routes 10.0.0.0/24`, "peer lost is routed from public, app here",
 			"endpoint s3 is routed from public here", "an endpoint for ecr.api here",
 		}},
+		"what is unknown of a peering": {ours + "network: {peers: [{name: db, cidrs: 172.31.0.0/16, routesBack: unknown}]}", []string{"back [10.0.1.0/24]"}},
+		"peers beyond a transit gateway": {ours + "nodes: [{name: w, subnets: app}]\n" +
+			"network: {peers: [{name: told, cidrs: 10.8.0.0/24, routesBack: 10.0.0.0/16}, {name: untold, cidrs: 10.8.1.0/24}]}", []string{
+			"node > peer:told ipv4: delivered", "node > peer:untold ipv4: unknown", "node > peer:tgw-1 ipv4: unknown", "!live-differs",
+		}},
 		"a state that has only ids": {`{"format_version": "1.0", "values": {"root_module": {"resources": [{"address": "aws_eks_cluster.c", "type": "aws_eks_cluster",
 			"values": {"name": "c", "vpc_config": [{"vpc_id": "vpc-1", "subnet_ids": ["subnet-app"]}]}}]}}}`, []string{
 			"subnet-app has [10.0.1.0/24]", "pod > internet ipv4: delivered", "!live-differs",
@@ -213,7 +218,7 @@ func TestSettling(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			m := newMock(t)
 			peering(m, "1")
-			m.table("vpc-1", "rtb-app", "subnet-app", "0.0.0.0/0 nat-1", "172.31.0.0/16 pcx-1", "pl-s3 vpce-1")
+			m.table("vpc-1", "rtb-app", "subnet-app", "0.0.0.0/0 nat-1", "172.31.0.0/16 pcx-1", "pl-s3 vpce-1", "10.8.0.0/16 tgw-1")
 			endpoint := func(service, kind, state string, more ...string) {
 				m.add("DescribeVpcEndpoints", append(more, "vpcEndpointId", "vpce-"+service, "vpcId", "vpc-1",
 					"serviceName", "com.amazonaws.eu-west-1."+service, "vpcEndpointType", kind, "state", state)...)

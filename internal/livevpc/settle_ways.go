@@ -52,9 +52,9 @@ func (s *settlement) settlePeer(have *cluster.Peer) {
 		}
 	}
 	if len(same) == 1 && same[0].RoutesBack.IsSet() {
-		if back := same[0].RoutesBack; !have.RoutesBack.IsSet() {
+		if back := same[0].RoutesBack; !have.RoutesBack.Known() {
 			have.RoutesBack = back
-		} else if lacking := prefixes.Subtract(have.RoutesBack.Values(), back.Values()); len(lacking) > 0 {
+		} else if lacking := prefixes.Subtract(have.RoutesBack.Values(), back.Values()); back.Known() && len(lacking) > 0 {
 			s.differs(have.RoutesBack.Pos, "peer %q routes %s back here, but not through %s", have.Name.V, prefixes.Join(lacking), back.Pos)
 		}
 	}

@@ -154,7 +154,7 @@ func (k *walk) peerRoutes(peer *cluster.Peer, a netip.Addr) bool {
 	}
 	switch {
 	case holds(back, a):
-	case back.Origin == cluster.Default:
+	case back.Origin == cluster.Default || back.Unknown:
 		k.doubtful(at, PeerRoutesUnknown, back.Pos, "nothing says whether peer %q routes %s", peer.Name.V, what)
 	case k.exposed:
 		return k.stop(at, PeerCannotAnswer, back.Pos, "%s, and peer %q routes back only %s", k.source.Text, peer.Name.V, prefixes.Join(back.Values()))
