@@ -48,10 +48,27 @@ func Links() ([]Link, error) {
 			l.Deprecated = flagged(attrs.Index, addrs, unix.IFA_F_DEPRECATED)
 			l.Secondary = keep(flagged(attrs.Index, addrs, unix.IFA_F_SECONDARY), netip.Addr.Is4)
 		}
+		if link.Type() == "veth" && len(l.Addresses) == 0 {
+			l.Guests = routedTo(attrs.Index, routes)
+		}
 		found = append(found, l)
 	}
 	slices.SortFunc(found, func(a, b Link) int { return cmp.Compare(a.Name, b.Name) })
 	return found, nil
+}
+
+func routedTo(index int, routes []netlink.Route) (addresses []netip.Addr) {
+	for _, r := range routes {
+		if r.LinkIndex != index || r.Dst == nil {
+			continue
+		}
+		if ones, bits := r.Dst.Mask.Size(); ones == bits {
+			if a, ok := netip.AddrFromSlice(r.Dst.IP); ok {
+				addresses = append(addresses, a.Unmap())
+			}
+		}
+	}
+	return addresses
 }
 
 func isOurs(link netlink.Link) bool {

@@ -21,6 +21,8 @@ type Link struct {
 	Software bool
 	// Deprecated are among the link's addresses, and Secondary are not.
 	Deprecated, Secondary []netip.Addr
+	// Guests are the single addresses that are routed into a veth with none of its own: another plugin's pods.
+	Guests []netip.Addr
 }
 
 // Hints tell the primary link from the others.

@@ -81,6 +81,7 @@ type Allocator struct {
 	demand
 	census ipam.Census
 	links  []discover.Link
+	guests guests
 
 	reading, sweeping, building, growing, tidying chore
 	// busy asks for the next turn at the next glance.
@@ -231,8 +232,13 @@ func (a *Allocator) look() (err error) {
 		return err
 	}
 	a.notice(a.census.Leased, time.Now())
-	a.links, err = discover.Links()
-	return err
+	links, err := discover.Links()
+	if err != nil {
+		return err
+	}
+	a.links = links
+	a.guests.notice(links, a.census.Leased, a.cooldown(), time.Now())
+	return nil
 }
 
 func (a *Allocator) cooldown() time.Duration {
@@ -244,7 +250,7 @@ func (a *Allocator) save() error {
 	if a.ledger == nil {
 		return nil
 	}
-	pool := ipam.Pool{CooldownSeconds: a.Pool.Allocation.CooldownSeconds.V}
+	pool := ipam.Pool{CooldownSeconds: a.Pool.Allocation.CooldownSeconds.V, Taken: a.guests.taken}
 	if f := a.shortage(); f != nil {
 		pool.Shortage, pool.Passing = f.Error(), f.cause.passing()
 	}

@@ -63,7 +63,7 @@ func (a *Allocator) stock(f cluster.Family) (s stock) {
 	for _, n := range a.ledger.ENIs {
 		for _, b := range n.Blocks {
 			if b.family() == f && a.isOpen(n, b) {
-				used, cooling := b.count(a.census.Leased), b.count(a.census.Cooling)
+				used, cooling := b.count(a.census.Leased)+b.count(a.guests.taken), b.count(a.census.Cooling)
 				s = stock{s.used + used, s.cooling + cooling, s.free + size(b.Prefix) - used - cooling}
 			}
 		}

@@ -52,7 +52,7 @@ func (a *Allocator) tidy(ctx context.Context) (bool, error) {
 
 // isBusy reports whether a pod has one of the block's addresses, or had so lately that another node must not get it.
 func (a *Allocator) isBusy(b *block) bool {
-	return b.holdsAny(a.census.Leased) || b.holdsAny(a.census.Cooling)
+	return b.holdsAny(a.census.Leased) || b.holdsAny(a.census.Cooling) || b.holdsAny(a.guests.taken)
 }
 
 // isInUse is isBusy for a closed block. One that is open on another ENI has moved, and its pod with it.

@@ -180,6 +180,11 @@ func (a *Allocator) readLimits(ctx context.Context) (err error) {
 		a.typeLimits = limits{enis, addresses, !as.HasPrefixes()}
 	} else if l := a.limits(); l.enis == 0 || l.addresses == 0 {
 		a.typeLimits, err = a.cloud.limits(ctx, a.self.Type)
+		// The policy for a pool of a listed type lacks this call, and a group may yet launch other types.
+		if given := a.Pool.ENIs; codeOf(err) == "UnauthorizedOperation" && given.Count.Known() && given.Addresses.Known() {
+			a.Log.Warn("going by the pool's ENI limits, as this instance's type is not listed and ec2:DescribeInstanceTypes is denied", "type", a.self.Type)
+			a.typeLimits, err = limits{enis: given.Count.V, addresses: given.Addresses.V}, nil
+		}
 	}
 	return err
 }

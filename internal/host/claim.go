@@ -140,6 +140,9 @@ func (a *attacher) claimAddresses() ([]netip.Addr, error) {
 			return nil, fmt.Errorf("%w: %s is not an address that network %q gives to pods on this node: ask for one in its range, past the gateway",
 				ErrUnfit, addr, a.network.Name)
 		}
+		if pool.IsTaken(addr) && !held {
+			return nil, fmt.Errorf("address %s is %w by a pod that another plugin started: stop that, or ask for another", addr, ErrTaken)
+		}
 		holder, err := a.leases.AddressHolder(addr)
 		if err != nil {
 			return nil, err

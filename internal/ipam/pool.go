@@ -44,6 +44,8 @@ type Pool struct {
 	CooldownSeconds int `json:"cooldownSeconds"`
 	// Closed are addresses that no new pod may get, whatever the plan or the metadata service says.
 	Closed []netip.Prefix `json:"closed,omitempty"`
+	// Taken are the addresses of pods that another plugin started. They may lie within a prefix that is open.
+	Taken []netip.Addr `json:"taken,omitempty"`
 	// Shortage says why the pool cannot grow, and Passing that it is worth waiting all the same.
 	Shortage string `json:"shortage,omitempty"`
 	Passing  bool   `json:"passing,omitempty"`
@@ -76,6 +78,9 @@ func (p *Pool) Cooldown() time.Duration { return time.Duration(p.CooldownSeconds
 
 // Closes reports whether the address is withheld from new pods. The nil Pool withholds none.
 func (p *Pool) Closes(a netip.Addr) bool { return p != nil && prefixes.Contain(p.Closed, a) }
+
+// IsTaken reports whether another plugin's pod has the address.
+func (p *Pool) IsTaken(a netip.Addr) bool { return p != nil && slices.Contains(p.Taken, a) }
 
 // sinceBoot is a clock that all processes share, and that nobody sets.
 func sinceBoot() time.Duration {
@@ -137,7 +142,7 @@ func (s Store) FreeIn(pool *Pool, stack *plan.Stack) (netip.Addr, error) {
 				held = holder != nil
 			}
 			switch {
-			case held:
+			case held || pool.IsTaken(a):
 				used++
 			case s.isCooling(a, pool.Cooldown()):
 				cooling++
