@@ -27,7 +27,8 @@ type File struct {
 	// InFolder is set if it was found and not named. Only its Kubernetes objects are read.
 	InFolder bool
 	// Settle is set in place of Data for a live source. It fills in what all the files together leave open.
-	Settle func(cluster.Description) cluster.Description
+	// It does not cross into the lab, which takes no live source.
+	Settle func(cluster.Description) cluster.Description `json:"-"`
 }
 
 // Read reads the files at paths; "-" is stdin. It stops reading one at [MaxBytes].
