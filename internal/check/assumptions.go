@@ -27,7 +27,7 @@ func assumptions(w *reach.World) []string {
 		pods := &pool.Pods
 		assume(!pods.Dataplane.V.Profile().Ours, "The dataplane %q is modelled from a profile of its behaviour, not run.", pods.Dataplane.V)
 		assume(pool.Count.Origin != cluster.Written, "Pools without a count have two nodes in each subnet, and their capacity is not judged.")
-		assume(pods.NetworkPolicy.V, "No NetworkPolicy selects the pods.")
+		assume(pods.NetworkPolicy.V && len(c.Manifests.Policies) == 0, "No NetworkPolicy selects the pods.")
 		assume(len(pool.Interfaces) > 0, "A node with several interfaces has a route to each one's subnet, one default route, and no source routing.")
 		_, known := pool.ENICapacity()
 		assume(pods.Addresses.V == cluster.AWSENI && !known, "The ENI limits of pool %q are unknown; its nodes are taken to hold pods on two ENIs.", pool.Name.V)
@@ -43,7 +43,7 @@ func assumptions(w *reach.World) []string {
 			assume(egress.Kind == cluster.ViaPeer, "Peer %q lets what it can answer out to the internet, under its own address.", egress.Peer)
 		}
 	}
-	return list
+	return append(list, policyAssumptions(w)...)
 }
 
 // openings lists the traffic that the setup needs a firewall to pass.

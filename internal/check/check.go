@@ -42,6 +42,8 @@ func Run(w *reach.World) *Result {
 	if i := slices.IndexFunc(list, func(e expectation) bool { return e.demand == declared }); i >= 0 {
 		firstDeclared = i
 	}
+	lookups := lookups(w)
+	list, firstDeclared = slices.Insert(list, firstDeclared, lookups...), firstDeclared+len(lookups)
 	flows := asker{w, map[fleet.Flow]reach.Answer{}}
 	s := newSurvey(w)
 	s.settings()
@@ -76,6 +78,7 @@ func Run(w *reach.World) *Result {
 	s.unusable(flows, closed)
 	s.attachments()
 	s.noEffect()
+	s.policies(erring)
 	for _, r := range w.Cluster.Remarks {
 		severity := Warning
 		if r.Certain {

@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 
@@ -13,9 +14,10 @@ import (
 type demand uint8
 
 const (
-	shown    demand = iota // nothing: it is only listed
-	hoped                  // a warning if it is dropped
-	likeNode               // expected of each pod whose own node gets through, or may
+	shown     demand = iota // nothing: it is only listed
+	hoped                   // a warning if it is dropped
+	likeNode                // expected of each pod whose own node gets through, or may
+	unpoliced               // expected not to be dropped by a policy
 	expected
 	declared // expected, because the spec says so
 )
@@ -46,13 +48,18 @@ func expectations(c *cluster.Cluster) []expectation {
 		list = append(list, expectation{Flow: flow, Fate: fleet.Fate{Verdict: cluster.Delivered}, demand: expected})
 	}
 	for _, e := range c.Expect {
+		if e.From.V.Kind == cluster.WorkloadParty || e.To.V.Kind == cluster.WorkloadParty {
+			if c.CheckFlow(e.From.V, e.To.V) != nil { // a node is set up without the manifests
+				continue
+			}
+		}
 		covered := FamiliesFor(c, e.From.V, e.To.V)
 		if e.Family.IsSet() {
 			covered = []cluster.Family{e.Family.V}
 		}
 		for _, family := range covered {
 			list = append(list, expectation{
-				Flow: fleet.Flow{From: e.From.V, To: e.To.V, Family: family, Port: e.Port.V},
+				Flow: fleet.Flow{From: e.From.V, To: e.To.V, Family: family, Port: e.Port.V, Protocol: e.Protocol.V},
 				Fate: fleet.Fate{Verdict: e.Verdict.V, SeenAs: e.SeenAs.V}, demand: declared, pos: e.Pos,
 			})
 		}
@@ -65,6 +72,7 @@ func FamiliesFor(c *cluster.Cluster, from, to cluster.Party) []cluster.Family {
 	if to.Kind == cluster.AddressParty {
 		return []cluster.Family{cluster.FamilyOf(to.Addr)}
 	}
+	from, to = c.Manifests.Role(from), c.Manifests.Role(to)
 	families := c.PodFamilies()
 	for _, name := range []string{to.Pool, from.Pool} {
 		if pool, err := c.Pool(name); err == nil {
@@ -191,6 +199,8 @@ func (e *expectation) concerns(w *reach.World, t reach.Trip) bool {
 		ofNode := t.Conn
 		ofNode.From, ofNode.Gap = fleet.NodeHost(t.From.Node), fleet.NoGap
 		return w.Walk(ofNode).Verdict != cluster.Dropped
+	case unpoliced:
+		return t.Cause.IsPolicy() || t.Verdict == cluster.Delivered
 	case hoped:
 		return t.Verdict == cluster.Dropped
 	default:
@@ -213,7 +223,9 @@ func (e *expectation) covers(other *expectation, t reach.Trip) bool {
 		p.Pool = q.Pool
 		return p == q && inPool
 	}
-	return e.Family == other.Family && e.Port == other.Port && same(e.From, other.From, t.From) && same(e.To, other.To, t.To)
+	samePort := e.Port == other.Port && e.Protocol == other.Protocol ||
+		t.Lookup && other.demand == unpoliced && cmp.Or(e.Port, int(t.Ports.Number)) == int(t.Ports.Number) && cmp.Or(e.Protocol, t.Ports.Protocol) == t.Ports.Protocol
+	return e.Family == other.Family && samePort && same(e.From, other.From, t.From) && same(e.To, other.To, t.To)
 }
 
 // narrowness counts the ends that name a pool. A narrower entry outranks a wider one, wherever it stands.

@@ -129,6 +129,9 @@ func receiverOf(flow fleet.Flow, fromOutside bool) string {
 	if fromOutside { // no node is then "another"
 		receiver = strings.Replace(receiver, " on other nodes", "", 1)
 	}
+	if flow.NamesWorkload() && (flow.Port != 0 || flow.Protocol != "") {
+		receiver += " on" + strings.TrimPrefix(flow.Destination(), flow.To.String())
+	}
 	if flow.Family == cluster.IPv6 {
 		receiver += " over IPv6"
 	}
@@ -145,9 +148,20 @@ func phrase(flows []fleet.Flow, receivers []string, verb string) string {
 		}
 		bySender[flow.From] = append(bySender[flow.From], receivers[i])
 	}
-	clauses := make([]string, len(senders))
-	for i, from := range senders {
-		clauses[i] = fmt.Sprintf("%s %s %s", subject(from), verb, list(bySender[from]))
+	// One policy may cut off hundreds of workloads, and the finding's flows list them all.
+	const mostWorkloads = 3
+	var clauses []string
+	workloads := 0
+	for _, from := range senders {
+		if from.Kind == cluster.WorkloadParty {
+			if workloads++; workloads > mostWorkloads {
+				continue
+			}
+		}
+		clauses = append(clauses, fmt.Sprintf("%s %s %s", subject(from), verb, list(bySender[from])))
+	}
+	if workloads > mostWorkloads {
+		clauses = append(clauses, fmt.Sprintf("likewise %d more", workloads-mostWorkloads))
 	}
 	return strings.Join(clauses, "; ")
 }
@@ -174,6 +188,8 @@ func subject(p cluster.Party) string {
 	switch p.Kind {
 	case cluster.PodParty, cluster.NodeParty:
 		return inPool(string(p.Kind)+"s", p)
+	case cluster.WorkloadParty:
+		return "pods of " + p.Name
 	case cluster.InternetParty:
 		return "hosts on the internet"
 	default:

@@ -20,6 +20,8 @@ const (
 	OnlyNodesReach        ID = "only-nodes-reach"
 	PeerUnusable          ID = "peer-unusable"
 	PodsOverlapNodes      ID = "pods-overlap-nodes"
+	PolicyNamesService    ID = "policy-names-service"
+	PolicyUnenforced      ID = "policy-unenforced"
 	PrefixesRequired      ID = "prefixes-required"
 	RangeOverlap          ID = "range-overlap"
 	SubnetTooSmall        ID = "subnet-too-small"

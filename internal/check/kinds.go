@@ -40,6 +40,7 @@ func Chapters() []Chapter {
 	return []Chapter{
 		{"Broken flows", brokenFlowKinds()},
 		{"Unknown flows", unknownFlowKinds()},
+		{"NetworkPolicy", policyKinds()},
 		{"Capacity", capacityKinds()},
 		{"Settings", settingKinds()},
 		{"Further networks, with Multus", multusKinds()},

@@ -40,7 +40,7 @@ func remarkKinds() []Kind {
 			"give the value that the message names",
 		},
 		{
-			ID(cluster.PolicyInvalid), never, "A NetworkPolicy is not valid.",
+			ID(cluster.PolicyInvalid), always, "A NetworkPolicy is not valid.",
 			"The API server would refuse it, or drop a key. It is taken to close the pods that it selects, and its whole namespace if its selector is what is wrong. The other policies hold as they are.",
 			"mend the value that the message names",
 		},

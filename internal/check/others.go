@@ -25,7 +25,7 @@ func Rank(c *cluster.Cluster, findings []Finding) {
 func Phrase(flows []fleet.Flow, verb string) string {
 	receivers := make([]string, len(flows))
 	for i, flow := range flows {
-		receivers[i] = receiverOf(flow, flow.From.Kind != cluster.PodParty && flow.From.Kind != cluster.NodeParty)
+		receivers[i] = receiverOf(flow, flow.From.Kind != cluster.PodParty && flow.From.Kind != cluster.NodeParty && flow.From.Kind != cluster.WorkloadParty)
 	}
 	return phrase(flows, receivers, verb)
 }

@@ -52,7 +52,9 @@ func closedOnPurpose(c *cluster.Cluster) map[cluster.Party]bool {
 	}
 	last := map[declaration]cluster.Verdict{}
 	for _, e := range c.Expect {
-		last[declaration{e.From.V, e.To.V, e.Family.V, e.Port.V}] = e.Verdict.V
+		if e.From.V.Kind != cluster.WorkloadParty { // one workload's door is not the cluster's
+			last[declaration{e.From.V, e.To.V, e.Family.V, e.Port.V}] = e.Verdict.V
+		}
 	}
 	closed := map[cluster.Party]bool{}
 	for d, verdict := range last {

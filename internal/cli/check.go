@@ -28,6 +28,9 @@ func (a *app) predict(paths []string, podsPerNode int) ([]input.File, *reach.Wor
 
 func predictFiles(files []input.File, podsPerNode int) (*reach.World, error) {
 	c, err := input.Load(files)
+	if err == nil {
+		err = c.CheckWorkloads()
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -76,12 +79,13 @@ func explainCommand(a *app) *cobra.Command {
 		Use:   "explain FILE... --from A --to B",
 		Short: "Show one flow's hops, the addresses at each, and the line that decided",
 		Long: `Explain follows one flow out and back. A sender is pod, node, pod@POOL, node@POOL,
-internet, control-plane or peer:NAME. A receiver is any of those, or neighbor, self,
-hostport, service, dns, metadata, cloud:SERVICE or an IP address.
+internet, control-plane, peer:NAME, or pod:NAMESPACE/NAME for a workload of the manifests.
+A receiver is any of those, or neighbor, self, hostport, service, dns, metadata,
+cloud:SERVICE or an IP address.
 It exits 0 whatever the verdict.
 
 ` + filesHelp,
-		Example: "  plumbline explain cluster.yaml --from pod --to internet",
+		Example: "  plumbline explain cluster.yaml --from pod --to internet\n  plumbline explain cluster.yaml manifests/ --from pod:shop/web --to pod:shop/db --port 5432",
 		RunE: func(cmd *cobra.Command, paths []string) error {
 			if flow.From.Kind == "" || flow.To.Kind == "" {
 				return errors.New("explain needs both ends of a flow\n\tfor example: --from pod --to internet")
@@ -116,6 +120,12 @@ It exits 0 whatever the verdict.
 		return flow.Family.UnmarshalText([]byte(word))
 	})
 	flags.IntVar(&flow.Port, "port", 0, "the destination port")
+	flags.Func("protocol", "the `protocol`: tcp, udp or sctp (default: tcp, and udp to dns)", func(word string) error {
+		return flow.Protocol.UnmarshalText([]byte(word))
+	})
+	offer(cmd, "protocol", func(*cobra.Command, []string) []string {
+		return []string{string(cluster.TCP), string(cluster.UDP), string(cluster.SCTP)}
+	})
 	offerNames(cmd, "from", sendersOf)
 	offerNames(cmd, "to", receiversOf)
 	offer(cmd, "family", func(*cobra.Command, []string) []string { return []string{string(cluster.IPv4), string(cluster.IPv6)} })

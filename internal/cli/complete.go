@@ -48,10 +48,10 @@ func offerChoices(cmd *cobra.Command) {
 func typedCluster(args []string) *cluster.Cluster {
 	var files []input.File
 	for _, path := range args {
-		if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || path == "-" {
+		if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() && !info.IsDir() || path == "-" {
 			continue
 		}
-		if read, err := input.Read([]string{path}, nil); err == nil {
+		if read, err := input.ReadAll([]string{path}, nil); err == nil {
 			files = append(files, read...)
 		}
 	}
@@ -79,6 +79,9 @@ func hostsOf(c *cluster.Cluster) []string {
 
 func sendersOf(c *cluster.Cluster) []string {
 	names := append(hostsOf(c), "internet", "control-plane")
+	for _, w := range c.Manifests.Workloads {
+		names = append(names, w.Party().String())
+	}
 	for _, peer := range c.Network.Peers {
 		names = append(names, "peer:"+peer.Name.V)
 	}

@@ -50,6 +50,9 @@ VPC fills that in, and no file is needed.`,
 			for _, r := range d.Remarks {
 				fmt.Fprintln(a.stderr, report.Plain(fmt.Sprintf("%s: warning: %s [%s]", r.Pos, r.Message, r.Kind)))
 			}
+			if m := d.Manifests; len(m.Workloads)+len(m.Policies) > 0 {
+				fmt.Fprintln(a.stderr, "A spec holds no workloads or policies: give the manifests beside it.")
+			}
 			if len(draft.Untold) > 0 {
 				fmt.Fprintln(a.stderr, report.Plain("the files don't tell:\n\t"+strings.Join(draft.Untold, "\n\t")))
 			}

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -115,13 +116,16 @@ func (c *Cluster) CheckFlow(from, to Party) error {
 	if err := c.checkSender(from); err != nil {
 		return err
 	}
-	return c.checkReceiver(from, to)
+	if err := c.checkReceiver(from, to); err != nil {
+		return err
+	}
+	return cmp.Or(c.Manifests.check(from), c.Manifests.check(to))
 }
 
 func (c *Cluster) checkSender(from Party) error {
 	senders := []PartyKind{PodParty, NodeParty, InternetParty, ControlPlaneParty, PeerParty, WorkloadParty}
 	if !slices.Contains(senders, from.Kind) {
-		return fmt.Errorf("%q cannot send: a flow starts at pod, node, internet, control-plane or peer:NAME", from)
+		return fmt.Errorf("%q cannot send: a flow starts at pod, pod:NAMESPACE/NAME, node, internet, control-plane or peer:NAME", from)
 	}
 	return c.checkName(from)
 }
@@ -143,8 +147,6 @@ func (c *Cluster) checkName(p Party) error {
 		return err
 	case p.Kind == PeerParty && c.Peer(p.Name) == nil:
 		return fmt.Errorf("there is no peer %q: %s", p.Name, spelling.Hint(p.Name, c.peerNames()))
-	case p.Kind == WorkloadParty:
-		return fmt.Errorf("there is no workload %q, as Kubernetes manifests are not read: use pod or pod@POOL", p.Name)
 	}
 	return nil
 }

@@ -191,13 +191,14 @@ type Services struct {
 
 // An Expectation says what should become of a flow.
 type Expectation struct {
-	Pos     Pos
-	From    Value[Party]   `spec:"from"`
-	To      Value[Party]   `spec:"to"`
-	Family  Value[Family]  `spec:"family"`
-	Port    Value[int]     `spec:"port"`
-	Verdict Value[Verdict] `spec:"verdict"`
-	SeenAs  Value[SeenAs]  `spec:"seenAs"`
+	Pos      Pos
+	From     Value[Party]    `spec:"from"`
+	To       Value[Party]    `spec:"to"`
+	Family   Value[Family]   `spec:"family"`
+	Port     Value[int]      `spec:"port"`
+	Protocol Value[Protocol] `spec:"protocol"`
+	Verdict  Value[Verdict]  `spec:"verdict"`
+	SeenAs   Value[SeenAs]   `spec:"seenAs"`
 }
 
 // An Ignore turns a finding into a note.

@@ -13,6 +13,23 @@ type NetworkPolicy struct {
 
 func (p *NetworkPolicy) String() string { return p.Namespace + "/" + p.Name }
 
+// Ranges lists the ranges of its ipBlocks, and their exceptions.
+func (p *NetworkPolicy) Ranges() (ranges []netip.Prefix) {
+	for _, d := range Directions() {
+		for _, rule := range p.Rules[d] {
+			for _, peer := range rule.Peers {
+				if peer.Block.IsValid() {
+					ranges = append(append(ranges, peer.Block), peer.Except...)
+				}
+			}
+		}
+	}
+	return ranges
+}
+
+// EnforcesPolicy reports whether NetworkPolicy has any effect on these pods.
+func (p *Pods) EnforcesPolicy() bool { return p.NetworkPolicy.V && !p.Dataplane.V.Profile().NoPolicy }
+
 // A Direction is that of a connection, as the pod that a policy selects sees it.
 type Direction string
 

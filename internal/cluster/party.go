@@ -70,7 +70,7 @@ func (p *Party) UnmarshalText(text []byte) error {
 		for _, k := range plain {
 			forms = append(forms, string(k))
 		}
-		forms = append(forms, "pod@POOL", "node@POOL", "peer:NAME", "cloud:SERVICE", "an IP address")
+		forms = append(forms, "pod@POOL", "node@POOL", "pod:NAMESPACE/NAME", "peer:NAME", "cloud:SERVICE", "an IP address")
 		return fmt.Errorf("%q is not the end of a flow: %s", word, spelling.Hint(word, forms))
 	}
 	return nil

@@ -93,6 +93,7 @@ func Compare(old, next Version) *Result {
 			result.Unchanged = append(result.Unchanged, change)
 		}
 	}
+	c.workloads(result)
 	c.ledger.replacements(settings)
 	result.Findings = c.ledger.findings()
 	check.Rank(next.Cluster, result.Findings)

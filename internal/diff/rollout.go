@@ -207,7 +207,7 @@ func (r *rollout) trips(flow fleet.Flow) []reach.Trip {
 	var trips []reach.Trip
 	for _, from := range both(flow.From) {
 		for _, to := range both(flow.To) {
-			for _, c := range r.Conns(fleet.Flow{From: from, To: to, Family: flow.Family, Port: flow.Port}) {
+			for _, c := range r.Conns(fleet.Flow{From: from, To: to, Family: flow.Family, Port: flow.Port, Protocol: flow.Protocol}) {
 				// While pods gain a family, those that lack it are no backends of a Service that has it.
 				if c.Gap != fleet.NoAddress || flow.To.Kind != cluster.DNSParty && flow.To.Kind != cluster.ServiceParty {
 					trips = append(trips, r.Walk(c))

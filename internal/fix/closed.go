@@ -38,6 +38,9 @@ func (s *scope) close(p *proposal, flows []fleet.Flow) {
 			if flow.Port != 0 {
 				entry.set("port", flow.Port)
 			}
+			if flow.Protocol != "" {
+				entry.set("protocol", flow.Protocol)
+			}
 			entry.set("verdict", cluster.Dropped)
 		}
 	}

@@ -151,7 +151,7 @@ func (t *trials) losesFlows(after *check.Result, expect []cluster.Expectation) b
 	closed := map[fleet.Flow]bool{}
 	for _, e := range expect {
 		if e.Pos.File == patchName && e.Verdict.V == cluster.Dropped {
-			closed[fleet.Flow{From: e.From.V, To: e.To.V, Family: e.Family.V, Port: e.Port.V}] = true
+			closed[fleet.Flow{From: e.From.V, To: e.To.V, Family: e.Family.V, Port: e.Port.V, Protocol: e.Protocol.V}] = true
 		}
 	}
 	verdicts := map[fleet.Flow]cluster.Verdict{}

@@ -77,9 +77,11 @@ func podHosts(n *Node) []Host {
 	if len(n.Pods) == 0 {
 		return []Host{{Kind: cluster.PodParty, Node: n}}
 	}
-	hosts := make([]Host, len(n.Pods))
-	for i, p := range n.Pods {
-		hosts[i] = PodHost(p)
+	hosts := make([]Host, 0, len(n.Pods))
+	for _, p := range n.Pods {
+		if !p.Spare {
+			hosts = append(hosts, PodHost(p))
+		}
 	}
 	return hosts
 }

@@ -78,6 +78,8 @@ type Pod struct {
 	Addresses []netip.Addr
 	// HostPort is mapped to the pod on its node, and ServicePort on every Service address.
 	HostPort, ServicePort uint16
+	// Spare marks a place that the lab keeps for workloads.
+	Spare bool
 }
 
 // Port is where every pod, node and outside host listens.

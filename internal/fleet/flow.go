@@ -4,24 +4,51 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
 )
 
 // A Flow is a question: what becomes of connections from these to those?
 type Flow struct {
-	From   cluster.Party  `json:"from"`
-	To     cluster.Party  `json:"to"`
-	Family cluster.Family `json:"family"`
-	Port   int            `json:"port,omitempty"`
+	From     cluster.Party    `json:"from"`
+	To       cluster.Party    `json:"to"`
+	Family   cluster.Family   `json:"family"`
+	Port     int              `json:"port,omitempty"`
+	Protocol cluster.Protocol `json:"protocol,omitempty"`
 }
 
-func (f Flow) String() string {
-	text := fmt.Sprintf("%s -> %s", f.From, f.To)
+// NamesWorkload reports whether either end is a workload. Only then can a policy, or the port, matter.
+func (f Flow) NamesWorkload() bool {
+	return f.From.Kind == cluster.WorkloadParty || f.To.Kind == cluster.WorkloadParty
+}
+
+// Destination is the receiver, with the protocol and port if they are given.
+func (f Flow) Destination() string {
+	text := strings.TrimSpace(f.To.String() + " " + strings.ToUpper(string(f.Protocol)))
 	if f.Port != 0 {
 		text += fmt.Sprintf(" port %d", f.Port)
 	}
-	return fmt.Sprintf("%s (%s)", text, f.Family)
+	return text
+}
+
+// Ports is the port of a connection, as policies see it.
+type Ports struct {
+	Protocol cluster.Protocol
+	Number   uint16
+	// Unnamed is set if it stands for all the ports that no rule names.
+	Unnamed bool
+}
+
+func (p Ports) String() string {
+	if p.Unnamed {
+		return "arbitrary " + strings.ToUpper(string(p.Protocol)) + " ports"
+	}
+	return fmt.Sprintf("%s port %d", strings.ToUpper(string(p.Protocol)), p.Number)
+}
+
+func (f Flow) String() string {
+	return fmt.Sprintf("%s -> %s (%s)", f.From, f.Destination(), f.Family)
 }
 
 // A Host is one end of a connection: a pod, a node, or something outside them.
@@ -32,6 +59,8 @@ type Host struct {
 	Node *Node  // of a node or a pod
 	Pod  *Pod   // of a pod
 	Name string // of a peer or a cloud service
+	// Workload is the one that the pod plays, if any.
+	Workload *cluster.Workload
 	// Addr and Stands are set outside the nodes: one address, and all that it stands for.
 	Addr   netip.Addr
 	Stands []netip.Prefix
@@ -79,6 +108,9 @@ type Conn struct {
 	// Dial is what the sender connects to: To itself, a mapped port, a Service or a public address.
 	Dial netip.AddrPort
 	Gap  Gap
+	// Ports is set if the flow names a workload, and Lookup if it also goes to the pod's resolver.
+	Ports  Ports
+	Lookup bool
 }
 
 // SeenAs names the source address that the receiver of the connection saw.

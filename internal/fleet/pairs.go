@@ -36,6 +36,9 @@ func newKinds(c *cluster.Cluster) kinds {
 	for _, ranges := range [][]netip.Prefix{c.Network.CIDRs.Values(), c.Services.CIDRs.Values(), occupied(c), subnetRanges(c)} {
 		number(ranges)
 	}
+	for _, r := range policyLists(c) {
+		number([]netip.Prefix{r})
+	}
 	named := map[string]bool{}
 	for _, e := range c.Expect {
 		named[e.From.V.Pool], named[e.To.V.Pool] = true, true
@@ -46,7 +49,7 @@ func newKinds(c *cluster.Cluster) kinds {
 		var key strings.Builder
 		fmt.Fprintln(&key, pods.Dataplane.V, pods.Addresses.V, pods.Families.Values(), pods.Routing.IPv4.V, pods.Routing.IPv6.V,
 			pods.Tunnel.V, pods.Link.V, pods.IPv4Egress.V, m.IPv4.V, m.IPv4.Unknown, m.IPv6.V, m.IPv6.Unknown,
-			pool.SourceDestCheck.V, pool.SourceDestCheck.Unknown, pool.NodeIP.V, pool.PodSubnets.IsSet())
+			pool.SourceDestCheck.V, pool.SourceDestCheck.Unknown, pool.NodeIP.V, pool.PodSubnets.IsSet(), pods.EnforcesPolicy())
 		for _, l := range []cluster.List[netip.Prefix]{pods.CIDRs, m.Spared, m.Except, m.Always, pool.LocalRanges} {
 			fmt.Fprintln(&key, number(l.Values()))
 		}

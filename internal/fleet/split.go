@@ -34,7 +34,8 @@ func specCuts(c *cluster.Cluster) cutList {
 		m := &pods.Masquerade
 		lists = append(lists, pods.CIDRs.Values(), m.Spared.Values(), m.Except.Values(), m.Always.Values())
 	}
-	return newCutList(lists...)
+	inner, _ := PolicyCuts(c)
+	return newCutList(append(lists, inner)...)
 }
 
 // A cutList is a set of ranges, which may nest.

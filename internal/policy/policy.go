@@ -133,7 +133,11 @@ type Decision struct {
 
 // Decide judges a connection at one of its ends. It must pass at both; its replies then do too.
 func (b *Book) Decide(pod *Pod, d cluster.Direction, c Conn) Decision {
-	a := b.Access(pod, d)
+	return b.DecideBy(b.Access(pod, d), pod, d, c)
+}
+
+// DecideBy is [Book.Decide] for one who has kept the pod's [Book.Access] in that direction.
+func (b *Book) DecideBy(a Access, pod *Pod, d cluster.Direction, c Conn) Decision {
 	self := c.FarPod != nil && c.FarPod.Namespace == pod.Namespace && c.FarPod.Name == pod.Name
 	decision := Decision{Allowed: len(a.Isolating) == 0 || self || d == cluster.Inbound && c.FarIsOwnNode, Isolating: a.Isolating}
 	receiver := pod

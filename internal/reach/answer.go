@@ -62,6 +62,9 @@ func (a Answer) Decisive() Trip {
 			return a.Trips[i]
 		}
 	}
+	if a.NamesWorkload() { // those between nodes come first
+		return a.Trips[0]
+	}
 	// The last pod of a node is on a secondary ENI, whose way is the longer story.
 	return a.Trips[min(1, len(a.Trips)-1)]
 }
@@ -95,7 +98,19 @@ type trait struct {
 
 // traits lists the ways in which connections differ, the most telling first.
 func traits() []trait {
-	list := []trait{{"between nodes", func(t Trip) string {
+	ports := trait{"on", func(t Trip) string {
+		if t.Ports == (fleet.Ports{}) {
+			return ""
+		}
+		return t.Ports.String()
+	}}
+	near := trait{"from", func(t Trip) string {
+		if t.To.Workload == nil || t.From.Node == nil {
+			return ""
+		}
+		return map[bool]string{true: "its own node", false: "other nodes"}[t.From.Node == t.To.Node]
+	}}
+	list := []trait{ports, near, {"between nodes", func(t Trip) string {
 		if t.From.Node == nil || t.To.Node == nil {
 			return ""
 		}

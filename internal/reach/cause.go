@@ -12,23 +12,26 @@ type Cause string
 
 // What drops a connection.
 const (
-	AsymmetricPath     Cause = "asymmetric-path"
-	HairpinOff         Cause = "hairpin-off"
-	InboundClosed      Cause = "inbound-closed"
-	IsolatedInterface  Cause = "isolated-interface"
-	MetadataClosed     Cause = "metadata-closed"
-	NATSkipsSource     Cause = "nat-skips-source"
-	NoAddress          Cause = "no-address"
-	NoPodRoute         Cause = "no-pod-route"
-	NoPublicAddress    Cause = "no-public-address"
-	NoReturnRoute      Cause = "no-return-route"
-	NoRoute            Cause = "no-route"
-	NodeLocalAddresses Cause = "node-local-addresses"
-	PeerCannotAnswer   Cause = "peer-cannot-answer"
-	ShadowedRoute      Cause = "shadowed-route"
-	SourceDestCheck    Cause = "source-dest-check"
-	TunnelMismatch     Cause = "tunnel-mismatch"
-	WrongDNS           Cause = "wrong-dns"
+	AsymmetricPath          Cause = "asymmetric-path"
+	HairpinOff              Cause = "hairpin-off"
+	InboundClosed           Cause = "inbound-closed"
+	IsolatedInterface       Cause = "isolated-interface"
+	MetadataClosed          Cause = "metadata-closed"
+	NATSkipsSource          Cause = "nat-skips-source"
+	NoAddress               Cause = "no-address"
+	NoPodRoute              Cause = "no-pod-route"
+	NoPublicAddress         Cause = "no-public-address"
+	NoReturnRoute           Cause = "no-return-route"
+	NoRoute                 Cause = "no-route"
+	NodeLocalAddresses      Cause = "node-local-addresses"
+	PeerCannotAnswer        Cause = "peer-cannot-answer"
+	PolicyBlocksDNS         Cause = "policy-blocks-dns"
+	PolicyDenies            Cause = "policy-denies"
+	PolicySourceMasqueraded Cause = "policy-source-masqueraded"
+	ShadowedRoute           Cause = "shadowed-route"
+	SourceDestCheck         Cause = "source-dest-check"
+	TunnelMismatch          Cause = "tunnel-mismatch"
+	WrongDNS                Cause = "wrong-dns"
 )
 
 // What leaves a connection unknown.
@@ -50,3 +53,6 @@ func (c Cause) Verdict() cluster.Verdict {
 	}
 	return cluster.Dropped
 }
+
+// IsPolicy reports whether a NetworkPolicy is the cause.
+func (c Cause) IsPolicy() bool { return strings.HasPrefix(string(c), "policy-") }

@@ -25,7 +25,7 @@ func (k *walk) fromPod(pod *fleet.Pod) bool {
 	}
 	if b, _ := n.block(k.packet.src); n.plan.Network.Link == cluster.Bridge && b.Prefix.Contains(k.packet.dst) && k.packet.dst != b.Gateway {
 		k.step(n.Name+" bridge", pods.Link.Pos, "bridged")
-		return k.toPod(n)
+		return k.egress(n) && k.ingress(n, false) && k.toPod(n)
 	}
 	return k.throughNode(n, podLink)
 }
@@ -54,7 +54,7 @@ func (k *walk) throughNode(n *node, link string) bool {
 	case !k.replying:
 		t = &translation{in: k.packet}
 		k.tracked[n] = t
-		if !k.dnat(n, link) {
+		if !k.dnat(n, link) || link == podLink && !k.egress(n) {
 			return false
 		}
 		t.out = k.packet
@@ -76,7 +76,7 @@ func (k *walk) throughNode(n *node, link string) bool {
 		return k.arrive(fleet.NodeHost(n.Node), n.Pool.Pos)
 	}
 	r := k.route(n, mark)
-	if r == nil {
+	if r == nil || r.Link == podLink && !k.ingress(n, link == "") {
 		return false
 	}
 	switch {

@@ -33,6 +33,8 @@ type Trip struct {
 	// Reason and Pos tell what decided: the drop, the doubt, or the source seen.
 	Reason string
 	Pos    cluster.Pos
+	// Granted is the line of the last policy that a delivered connection met, if it met any.
+	Granted cluster.Pos
 }
 
 // Walk follows one connection, there and back.
@@ -81,8 +83,11 @@ type walk struct {
 	source plan.Reason
 	// exposed is set while the request travels with its pod's own address.
 	exposed bool
-	doubt   *ending
-	end     *ending
+	// passed tells of the policies that the request got past.
+	passed   []string
+	passedAt cluster.Pos
+	doubt    *ending
+	end      *ending
 
 	tracing bool
 	steps   []Step
@@ -114,6 +119,7 @@ func (k *walk) run() Trip {
 	if trip.Reason == "" {
 		trip.Reason = "it is routed both ways, untranslated"
 	}
+	k.credit(&trip)
 	return trip
 }
 

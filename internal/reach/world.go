@@ -14,6 +14,9 @@ import (
 // A World is a fleet with its nodes' plans and its fabric's routes. It is not safe for concurrent use.
 type World struct {
 	*fleet.Fleet
+	policies
+	dns         *cluster.Workload
+	casts       map[cast][]fleet.Conn
 	influential []*fleet.Node
 	views       map[view]*node
 
@@ -42,6 +45,8 @@ type fabricRoute struct {
 // New plans every node of the fleet, and lays out the fabric's routes.
 func New(f *fleet.Fleet) (*World, error) {
 	w := &World{Fleet: f, influential: f.Influential(), views: map[view]*node{}, publicIPs: map[netip.Addr]*fleet.Node{}}
+	w.policies, w.casts = newPolicies(&f.Cluster.Manifests), map[cast][]fleet.Conn{}
+	w.dns, _ = f.Cluster.Manifests.DNS()
 	network := &f.Cluster.Network
 	route := func(ranges []netip.Prefix, r fabricRoute) { // of equal ranges, the first added wins
 		for _, p := range ranges {

@@ -60,11 +60,7 @@ func table(w io.Writer, rows [][]string, verdicts ...int) {
 }
 
 func ends(f fleet.Flow) []string {
-	to := f.To.String()
-	if f.Port != 0 {
-		to += " port " + strconv.Itoa(f.Port)
-	}
-	return []string{f.From.String(), to, string(f.Family)}
+	return []string{f.From.String(), f.Destination(), string(f.Family)}
 }
 
 func count(n int, noun string) string {
@@ -132,7 +128,7 @@ type Explanation struct {
 // Explain writes the answer, then the hops there and back.
 func Explain(w io.Writer, e Explanation) {
 	fmt.Fprintf(w, "%s: %s\n", line(e.Flow.String()), judged(w, e.Fate.String()))
-	fmt.Fprintf(w, "%s: %s\n", line(e.Decisive().Pos.String()), line(e.Reason))
+	fmt.Fprintf(w, "%s: %s\n", line(e.Decisive().Granted.Or(e.Decisive().Pos).String()), line(e.Reason))
 	if len(e.Steps) == 0 {
 		return
 	}

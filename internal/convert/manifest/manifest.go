@@ -54,7 +54,10 @@ func Read(roots []*document.Node) (cluster.Description, cluster.Problems) {
 	faults := map[*cluster.NetworkPolicy]cluster.Problems{}
 	for _, root := range roots {
 		switch kind := kindOf(root); kind {
-		case "": // it doesn't matter
+		case "":
+			if in := inlet(root); in != nil {
+				m.Inlets = append(m.Inlets, in)
+			}
 		case "Namespace":
 			n, wrong := Namespace(root)
 			m.Namespaces, problems = put(m.Namespaces, n, kind+"/"+n.Name, places), append(problems, wrong...)

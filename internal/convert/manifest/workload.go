@@ -51,6 +51,7 @@ func Workload(root *document.Node) (*cluster.Workload, cluster.Problems) {
 	for _, c := range containers {
 		for _, p := range c.Key("ports").Items() {
 			port := cluster.ContainerPort{Name: p.Key("name").Word().V, Protocol: netpolicy.Protocol(p.Key("protocol")), Number: netpolicy.PortNumber(p.Key("containerPort"))}
+			w.Mapped = w.Mapped || p.Key("hostPort").Int().V != 0
 			if port.Number != 0 {
 				w.Ports = append(w.Ports, port)
 			}
