@@ -56,7 +56,7 @@ not do as check predicts; a flow that is dropped as predicted agrees.
 		},
 	}
 	cmd.Flags().IntVar(&request.PodsPerNode, "pods-per-node", fleet.PodsPerNode, "how many pods each node gets; all are probed")
-	cmd.Flags().StringVar(&request.Shell, "shell", "", "before probing, open a shell in this `pod` or node: pod, node, pod@POOL, or a name like workers-1/pod-2")
+	cmd.Flags().StringVar(&request.Shell, "shell", "", "before probing, open a shell in this `pod` or node: pod, node, pod@POOL, pod:NAMESPACE/NAME, or a name like workers-1/pod-2")
 	offerNames(cmd, "shell", hostsOf)
 	inside := &cobra.Command{
 		Use: lab.InsideCommand, Hidden: true, Args: cobra.NoArgs,

@@ -32,18 +32,29 @@ func typed(list *document.Node, items []*document.Node) []*document.Node {
 	return items
 }
 
-// Manifests reads only the Kubernetes objects of the files.
-func Manifests(files []File) (cluster.Description, error) {
-	var r Reading
+// Objects returns the Kubernetes objects of the files, less those that tell of the network.
+func Objects(files []File) ([]*document.Node, error) {
+	r := objectsOf(files...)
+	return r.objects, report(r.problems)
+}
+
+// TellsOfNetwork reports whether the file holds more than manifests, if it was found in a folder.
+func (f File) TellsOfNetwork() bool {
+	if !f.InFolder {
+		return true
+	}
+	r := objectsOf(f)
+	return len(r.claims)+len(r.manifest) > 0
+}
+
+func objectsOf(files ...File) (r Reading) {
 	for _, f := range files {
 		text, problems := unpack(f)
 		if r.lose(problems...); problems == nil {
-			f.InFolder = true
 			r.file(f, text)
 		}
 	}
-	d, problems := manifest.Read(r.objects)
-	return d, report(append(r.problems, problems...))
+	return r
 }
 
 // readObjects reads the workloads and policies. They say nothing of the network, so they bring no unknowns.

@@ -18,9 +18,10 @@ import (
 
 // allocates reports whether the node boots with one bare ENI, and runs the agent to get more. With only
 // the two usual pods it would put both on that ENI, and the flows by another would go untried.
+// Workloads need their addresses known beforehand.
 func (l *lab) allocates(n *fleet.Node) bool {
 	_, limited := n.Pool.ENICapacity()
-	return len(n.Pods) > fleet.PodsPerNode && n.Pool.Allocates() && limited && !playsAnother(n)
+	return len(n.Pods) > fleet.PodsPerNode && n.Pool.Allocates() && limited && !playsAnother(n) && len(l.Cluster.Manifests.Workloads) == 0
 }
 
 // allocate has the agents get addresses for their nodes' pods, and predicts the flows again for what they got.
@@ -46,9 +47,15 @@ func (l *lab) allocate() error {
 
 // fillNode runs the agent until the node's pods are attached. It then ends, so that the ENIs stay as they are.
 func (l *lab) fillNode(n *fleet.Node) error {
+	return l.withAgent(n, func() error { return l.attachPods(n) })
+}
+
+// withAgent runs the agent on the node for as long as work takes.
+func (l *lab) withAgent(n *fleet.Node, work func() error) error {
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
 	cmd := l.command(ctx, n, "agent", "--listen=")
+	cmd.Args = append(cmd.Args, l.agentArgs(n)...)
 	var said strings.Builder
 	cmd.Stderr, cmd.WaitDelay = &said, stepLimit
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
@@ -62,7 +69,7 @@ func (l *lab) fillNode(n *fleet.Node) error {
 	}()
 	err := awaitFile(l.conflistPath(n), ended)
 	if err == nil {
-		err = l.attachPods(n)
+		err = work()
 	}
 	stop()
 	<-ended

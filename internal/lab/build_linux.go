@@ -24,6 +24,7 @@ const probePort = fleet.Port
 type lab struct {
 	*fleet.Fleet
 	builder
+	stage
 	predictions []reach.Answer
 	// faulty is set if the check found anything wrong.
 	faulty   bool
@@ -52,15 +53,16 @@ func build(request Request, dir string, progress io.Writer) (*lab, error) {
 	if err != nil {
 		return nil, err
 	}
-	world, err := check.Predict(c, request.PodsPerNode)
+	world, err := predict(c, request.PodsPerNode)
 	if err != nil {
 		return nil, err
 	}
 	checked := check.Run(world)
 	l := &lab{
-		builder: builder{dir: dir}, Fleet: world.Fleet, predictions: checked.Flows, faulty: checked.Has(check.Warning), progress: progress,
+		builder: builder{dir: dir}, Fleet: world.Fleet, predictions: withMatrix(world, checked.Flows), faulty: checked.Has(check.Warning), progress: progress,
 		bridges: map[*cluster.Subnet]port{}, nics: map[*fleet.NIC]port{}, plugs: map[*fleet.NIC]port{}, nodes: map[*fleet.Node]*space{},
 		pods: map[*fleet.Pod]*namespace.Net{}, peers: map[string]*space{},
+		stage: stage{world: world, shifts: []*shift{newShift()}, ears: map[ear]bool{}, beforeProbes: func() error { return nil }},
 	}
 	l.sayf("building the network (provider: %s, subnets: %d, nodes: %d)", c.Network.Provider.V, len(c.Network.Subnets), len(l.Nodes))
 	l.buildFabric()
@@ -73,6 +75,9 @@ func build(request Request, dir string, progress io.Writer) (*lab, error) {
 	}
 	for _, n := range l.Nodes {
 		for _, pod := range n.Pods {
+			if pod.Spare {
+				continue
+			}
 			if l.pods[pod], err = namespace.NewBare(l.nextPath()); err == nil {
 				err = answerProbes(l.pods[pod], fleet.PodHost(pod), nil)
 			}

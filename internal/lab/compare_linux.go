@@ -36,20 +36,29 @@ func (l *lab) probeAll() (*Result, error) {
 		result.Flows[i] = Outcome{Flow: answer.Flow, Predicted: answer.Fate, Skipped: l.whySkipped(answer)}
 		if result.Flows[i].Skipped == "" {
 			for _, trip := range answer.Trips {
-				trials[i] = append(trials[i], &trial{predicted: trip})
+				trials[i] = append(trials[i], l.schedule(trip))
 			}
 		}
 	}
-	all := slices.Concat(trials...)
-	l.sayf("probing (flows: %d, connections: %d)", len(result.Flows), len(all))
-	if err := l.run(all, probeLimit); err != nil {
-		return nil, err
-	}
-	silent := slices.DeleteFunc(all, func(t *trial) bool {
-		return t.observed.Verdict == cluster.Delivered || t.predicted.Verdict == cluster.Dropped
-	})
-	if err := l.run(silent, secondLimit); err != nil {
-		return nil, err
+	for i, s := range l.shifts {
+		if err := l.begin(s); err != nil {
+			return nil, err
+		}
+		if i == 0 {
+			if err := l.beforeProbes(); err != nil {
+				return nil, err
+			}
+			l.sayf("probing (flows: %d, connections: %d)", len(result.Flows), len(slices.Concat(trials...)))
+		}
+		if err := l.run(s.trials, probeLimit); err != nil {
+			return nil, err
+		}
+		silent := slices.DeleteFunc(s.trials, func(t *trial) bool {
+			return t.observed.Verdict == cluster.Delivered || t.predicted.Verdict == cluster.Dropped
+		})
+		if err := l.run(silent, secondLimit); err != nil {
+			return nil, err
+		}
 	}
 	for i := range result.Flows {
 		result.Flows[i].record(trials[i])
@@ -81,6 +90,10 @@ func (l *lab) whySkipped(answer reach.Answer) string {
 			return "unknown: " + t.Reason
 		case t.Gap == fleet.NoAddress || t.From.Node == nil && !t.From.Addr.IsValid():
 			return "one end has no address to probe with"
+		case t.Receiver.Pod != nil && t.Receiver.Pod.Spare:
+			return "the lab keeps that address for workloads"
+		case answer.NamesWorkload() && l.whyNoWorkload(answer.Flow, t) != "":
+			return l.whyNoWorkload(answer.Flow, t)
 		case fleet.NAT64Range().Contains(a):
 			return "the lab has no NAT64"
 		case fleet.IsMetadata(a) && (a != fleet.MetadataAddr(provider, cluster.FamilyOf(a)) || !l.SamePart(a, metadataAddr(provider, cluster.FamilyOf(a)))):

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"github.com/plumbline-cni/plumbline/internal/fleet"
 	"github.com/plumbline-cni/plumbline/internal/kernel/namespace"
 )
 
@@ -152,9 +153,11 @@ func runInside(request Request, term Terminal) (*Result, error) {
 		return nil, err
 	}
 	if request.Shell != "" {
-		if err := l.shell(request.Shell, term); err != nil {
+		host, err := l.hostOfShell(request.Shell)
+		if err != nil {
 			return nil, err
 		}
+		l.beforeProbes = func() error { return l.shell(request.Shell, host, term) }
 	}
 	return l.probeAll()
 }
@@ -172,16 +175,14 @@ func install(name string, from io.Reader) error {
 }
 
 // shell lets the user look around, or break something, in a pod or on a node.
-func (l *lab) shell(name string, term Terminal) error {
-	host, err := FindHost(l.Fleet, name)
-	if err != nil {
-		return err
-	}
+func (l *lab) shell(name string, host fleet.Host, term Terminal) error {
 	fmt.Fprintf(term.Err, "lab: a shell in %s; the flows are probed when you leave it. Everything listens on TCP port %d:\n", name, probePort)
 	for _, n := range l.Nodes {
 		fmt.Fprintf(term.Err, "  %q %v\n", n.Name, n.NodeIPs)
 		for _, p := range n.Pods {
-			fmt.Fprintf(term.Err, "  %q %v, mapped to port %d\n", p.Name, p.Addresses, p.HostPort)
+			if !p.Spare || l.playing[p] != nil {
+				fmt.Fprintln(term.Err, " ", l.describe(p))
+			}
 		}
 	}
 	program := os.Getenv("SHELL")
@@ -195,7 +196,7 @@ func (l *lab) shell(name string, term Terminal) error {
 	interrupts := make(chan os.Signal, 1) // Ctrl-C is the shell's for now
 	signal.Notify(interrupts, os.Interrupt)
 	defer signal.Stop(interrupts)
-	err = l.spaceOf(host).Do(cmd.Run)
+	err := l.spaceOf(host).Do(cmd.Run)
 	if _, exited := errors.AsType[*exec.ExitError](err); err != nil && !exited {
 		return fmt.Errorf("run %s: %w", program, err)
 	}

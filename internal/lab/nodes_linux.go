@@ -3,6 +3,7 @@ package lab
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -15,10 +16,12 @@ import (
 	"time"
 
 	"github.com/containernetworking/cni/libcni"
+	"github.com/containernetworking/cni/pkg/types"
 	current "github.com/containernetworking/cni/pkg/types/100"
 	"go4.org/netipx"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/plumbline-cni/plumbline/internal/cluster"
 	"github.com/plumbline-cni/plumbline/internal/fleet"
 	"github.com/plumbline-cni/plumbline/internal/input"
 	"github.com/plumbline-cni/plumbline/internal/netconf"
@@ -35,7 +38,7 @@ func (l *lab) startNodes() error {
 	nodes := slices.DeleteFunc(slices.Clone(l.Nodes), func(n *fleet.Node) bool { return len(n.Pods) == 0 || l.allocates(n) })
 	pods := 0
 	for _, n := range nodes {
-		pods += len(n.Pods)
+		pods += len(n.Pods) - len(sparesOf(n))
 	}
 	if pods > 0 {
 		l.sayf("running node up, and attaching pods (%d)", pods)
@@ -54,7 +57,13 @@ func eachNode(nodes []*fleet.Node, start func(*fleet.Node) error) error {
 
 // writeInputs puts the user's files and the list of members where node up can read them.
 func (l *lab) writeInputs(files []input.File) (args []string, err error) {
+	if err := l.keepObjects(files); err != nil {
+		return nil, err
+	}
 	for i, f := range files {
+		if !f.TellsOfNetwork() {
+			continue
+		}
 		path := filepath.Join(l.dir, fmt.Sprintf("%d.yaml", i+1))
 		if err := os.WriteFile(path, f.Data, 0o600); err != nil {
 			return nil, err
@@ -88,7 +97,7 @@ func (l *lab) command(ctx context.Context, n *fleet.Node, verb ...string) *exec.
 		"--pool=" + n.Pool.Name.V, "--cni-bin-dir", binDir, "--cni-conf-dir", l.nodeDir(n, "net.d"),
 		"--state-dir", l.nodeDir(n, "state"), "--run-dir", l.nodeDir(n, "run"),
 	})
-	if playsAnother(n) || l.faulty { // or it would refuse what the lab is to show
+	if playsAnother(n) || l.faulty || n.Pool.Pods.NetworkPolicy.V && !l.polices(n) { // or it would refuse what the lab is to show
 		args = append(args, "--stand-in")
 	}
 	cmd := exec.CommandContext(ctx, filepath.Join(binDir, "plumbline"), args...)
@@ -97,6 +106,9 @@ func (l *lab) command(ctx context.Context, n *fleet.Node, verb ...string) *exec.
 }
 
 func (l *lab) startNode(n *fleet.Node) error {
+	if l.polices(n) {
+		return l.fillNode(n)
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), stepLimit)
 	defer cancel()
 	cmd := l.command(ctx, n, "node", "up")
@@ -109,14 +121,25 @@ func (l *lab) startNode(n *fleet.Node) error {
 }
 
 func (l *lab) attachPods(n *fleet.Node) error {
+	return l.forPods(n, func(pod *fleet.Pod) bool { return !pod.Spare }, l.attach)
+}
+
+// forPods calls the node's plugins for each of the chosen pods.
+func (l *lab) forPods(n *fleet.Node, chosen func(*fleet.Pod) bool, call func(libcni.CNI, *libcni.NetworkConfigList, *fleet.Pod, string) error) error {
+	if !slices.ContainsFunc(n.Pods, chosen) {
+		return nil
+	}
 	list, err := libcni.NetworkConfFromFile(l.conflistPath(n))
 	if err != nil {
 		return fmt.Errorf("read the CNI file of %s: %w", n.Name, err)
 	}
 	runtime := libcni.NewCNIConfigWithCacheDir([]string{binDir}, l.nodeDir(n, "cache"), nil)
 	for i, pod := range n.Pods {
-		if err := l.attach(runtime, list, pod, fmt.Sprintf("pod-%d", i+1)); err != nil {
-			return fmt.Errorf("attach the lab's %s: %w", pod.Name, err)
+		if !chosen(pod) {
+			continue
+		}
+		if err := call(runtime, list, pod, fmt.Sprintf("pod-%d", i+1)); err != nil {
+			return fmt.Errorf("call the plugin for the lab's %s: %w", pod.Name, err)
 		}
 	}
 	return nil
@@ -124,7 +147,8 @@ func (l *lab) attachPods(n *fleet.Node) error {
 
 // playsAnother reports whether the node's dataplane or tunnel is one that Plumbline only imitates.
 func playsAnother(n *fleet.Node) bool {
-	return !n.Pool.Pods.AppliedAsIs() || n.Pool.Pods.NetworkPolicy.V
+	pods := &n.Pool.Pods
+	return !pods.AppliedAsIs() || pods.NetworkPolicy.V && pods.Link.V == cluster.Bridge
 }
 
 type portMapping struct {
@@ -142,8 +166,10 @@ func (l *lab) attach(runtime libcni.CNI, list *libcni.NetworkConfigList, pod *fl
 	for _, f := range pod.Node.Pool.Pods.Families.Values() {
 		ips = append(ips, prefixes.Single(pod.Addr(f)).String())
 	}
+	namespace, name := l.nameOf(pod)
 	conf := &libcni.RuntimeConf{
 		ContainerID: id, NetNS: l.pods[pod].Path(), IfName: "eth0",
+		Args:           [][2]string{{"IgnoreUnknown", "1"}, {"K8S_POD_NAMESPACE", namespace}, {"K8S_POD_NAME", name}},
 		CapabilityArgs: map[string]any{"ips": ips, "portMappings": []portMapping{{pod.HostPort, probePort, "tcp"}}},
 	}
 	if l.allocates(pod.Node) {
@@ -151,6 +177,10 @@ func (l *lab) attach(runtime libcni.CNI, list *libcni.NetworkConfigList, pod *fl
 	}
 	return l.nodes[pod.Node].Do(func() error {
 		answer, err := runtime.AddNetworkList(ctx, list, conf)
+		for l.polices(pod.Node) && isTryAgain(err) && ctx.Err() == nil { // the plugin has waited for an agent that is still starting
+			time.Sleep(100 * time.Millisecond)
+			answer, err = runtime.AddNetworkList(ctx, list, conf)
+		}
 		if err != nil || !l.allocates(pod.Node) {
 			return err
 		}
@@ -166,4 +196,9 @@ func (l *lab) attach(runtime libcni.CNI, list *libcni.NetworkConfigList, pod *fl
 		}
 		return nil
 	})
+}
+
+func isTryAgain(err error) bool {
+	refusal, ok := errors.AsType[*types.Error](err)
+	return ok && refusal.Code == types.ErrTryAgainLater
 }

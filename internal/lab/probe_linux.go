@@ -58,13 +58,24 @@ func adopt(fd int) (net.Listener, error) {
 	return net.FileListener(f)
 }
 
+// An answerer is a namespace, and who it says that it is.
+type answerer struct {
+	in *namespace.Net
+	as fleet.Host
+}
+
 func (s *space) listen(as fleet.Host) {
+	s.b.answering = append(s.b.answering, answerer{s.Net, as})
 	s.try("answer probes", func() error { return answerProbes(s.Net, as, nil) })
 }
 
 // answerProbes tells every caller that admit lets in who answered, and from where the call came.
 func answerProbes(ns *namespace.Net, as fleet.Host, admit func(net.Conn, netip.Addr) bool) error {
-	listener, err := listenIn(ns, probePort)
+	return answerOn(ns, as, probePort, admit)
+}
+
+func answerOn(ns *namespace.Net, as fleet.Host, port uint16, admit func(net.Conn, netip.Addr) bool) error {
+	listener, err := listenIn(ns, port)
 	if err != nil {
 		return err
 	}
@@ -92,8 +103,12 @@ func (l *lab) probe(c fleet.Conn, limit time.Duration) (fleet.Fate, netip.Addr, 
 	}
 	// Only the socket's birth needs a thread in the namespace, so thousands can wait at once.
 	var sock *socket.Conn
+	kind, talk := unix.SOCK_STREAM, hear
+	if c.Ports.Protocol == cluster.UDP {
+		kind, talk = unix.SOCK_DGRAM, ask
+	}
 	err := l.spaceOf(c.From).Do(func() (err error) {
-		sock, err = socket.Socket(cluster.Pick(cluster.FamilyOf(target.Addr()), unix.AF_INET, unix.AF_INET6), unix.SOCK_STREAM, 0, "probe", nil)
+		sock, err = socket.Socket(cluster.Pick(cluster.FamilyOf(target.Addr()), unix.AF_INET, unix.AF_INET6), kind, 0, "probe", nil)
 		return err
 	})
 	if err != nil {
@@ -108,16 +123,13 @@ func (l *lab) probe(c fleet.Conn, limit time.Duration) (fleet.Fate, netip.Addr, 
 	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
 	var answer echo
-	if !exchange(ctx, sock, target, &answer) || !isReceiver(c.To, answer.Receiver) {
+	if _, err := sock.Connect(ctx, sockaddr(target)); err != nil || !talk(ctx, sock, &answer) || !isReceiver(c.To, answer.Receiver) {
 		return dropped, netip.Addr{}, nil
 	}
 	return fleet.Fate{Verdict: cluster.Delivered, SeenAs: l.SeenAs(c, answer.Source)}, answer.Source, nil
 }
 
-func exchange(ctx context.Context, sock *socket.Conn, target netip.AddrPort, answer *echo) bool {
-	if _, err := sock.Connect(ctx, sockaddr(target)); err != nil {
-		return false
-	}
+func hear(ctx context.Context, sock *socket.Conn, answer *echo) bool {
 	deadline, _ := ctx.Deadline()
 	return sock.SetDeadline(deadline) == nil && json.NewDecoder(sock).Decode(answer) == nil
 }

@@ -24,6 +24,8 @@ type builder struct {
 	dir           string
 	err           error
 	spaces, links int
+	// answering lists the spaces that answer probes.
+	answering []answerer
 }
 
 // A space is a network namespace of the lab.
