@@ -99,7 +99,7 @@ func invalid(p *cluster.NetworkPolicy, faults cluster.Problems) (remarks []clust
 		if fault.Remedy != "" {
 			message += " (" + fault.Remedy + ")"
 		}
-		if r := (cluster.Remark{Kind: cluster.PolicyInvalid, Pos: fault.Pos, Message: message}); !slices.Contains(remarks, r) {
+		if r := (cluster.Remark{Kind: cluster.PolicyInvalid, Certain: true, Pos: fault.Pos, Message: message}); !slices.Contains(remarks, r) {
 			remarks = append(remarks, r)
 		}
 	}
