@@ -26,6 +26,19 @@ func (a *app) predict(paths []string, podsPerNode int) ([]input.File, *reach.Wor
 	return files, w, err
 }
 
+// predictNetwork is predict for a command that needs no manifests, so the workloads that the spec names may be missing.
+func (a *app) predictNetwork(paths []string) (*reach.World, error) {
+	files, err := a.read(paths)
+	if err != nil {
+		return nil, err
+	}
+	c, err := input.Load(files)
+	if err != nil {
+		return nil, err
+	}
+	return check.Predict(c, fleet.PodsPerNode)
+}
+
 func predictFiles(files []input.File, podsPerNode int) (*reach.World, error) {
 	c, err := input.Load(files)
 	if err == nil {

@@ -12,7 +12,6 @@ import (
 	"github.com/plumbline-cni/plumbline/internal/check"
 	"github.com/plumbline-cni/plumbline/internal/cluster"
 	"github.com/plumbline-cni/plumbline/internal/convert"
-	"github.com/plumbline-cni/plumbline/internal/fleet"
 	"github.com/plumbline-cni/plumbline/internal/report"
 	"github.com/plumbline-cni/plumbline/internal/spelling"
 )
@@ -67,7 +66,7 @@ writes nothing, if the check finds an error. The targets are:
 			return nil, cobra.ShellCompDirectiveDefault
 		},
 		RunE: func(_ *cobra.Command, args []string) error {
-			_, w, err := a.predict(args[1:], fleet.PodsPerNode)
+			w, err := a.predictNetwork(args[1:])
 			if err != nil {
 				return err
 			}

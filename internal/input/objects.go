@@ -50,7 +50,7 @@ func (f File) TellsOfNetwork() bool {
 func objectsOf(files ...File) (r Reading) {
 	for _, f := range files {
 		text, problems := unpack(f)
-		if r.lose(problems...); problems == nil {
+		if r.lose(problems...); problems == nil && f.Settle == nil {
 			r.file(f, text)
 		}
 	}
