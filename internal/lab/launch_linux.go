@@ -60,6 +60,9 @@ func Run(request Request, term Terminal) (*Result, error) {
 		return nil, forbidden(errors.Join(err, closed))
 	}
 	sendErr := json.NewEncoder(requestIn).Encode(request)
+	if sendErr != nil { // or the lab would wait for the rest
+		sendErr = errors.Join(sendErr, requestIn.Close())
+	}
 	var answer reply
 	readErr := json.NewDecoder(replyOut).Decode(&answer)
 	switch waitErr := wait(); {
