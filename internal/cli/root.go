@@ -72,7 +72,8 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 const filesHelp = `The files merge in order, and - is standard input. Each is recognised by its content: a
 spec, a kOps manifest, a Terraform or OpenTofu plan or state (show -json), cilium-config
 or Cilium's Helm values, the aws-node DaemonSet, ip-masq-agent's configuration, EKS user
-data, a Nomad client's HCL, or a CNI configuration.`
+data, a Nomad client's HCL, or a CNI configuration. Kubernetes manifests beside them, or
+folders of those, add workloads and their NetworkPolicies.`
 
 // needsFiles is the argument check of a command that reads a cluster.
 func needsFiles(cmd *cobra.Command, paths []string) error {
