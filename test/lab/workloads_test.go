@@ -85,7 +85,7 @@ nodes: [{name: workers, enis: {count: 2, addresses: 5}}]
 pods: {addresses: aws-eni, networkPolicy: true}
 `, enforced},
 		"masqueraded": {lan + "pods: {cidrs: [10.244.0.0/16], networkPolicy: true, masquerade: {always: [10.244.0.0/16]}}\n", map[string]string{
-			"pod:shop/web -> pod:shop/db port 5432 (ipv4)": "partial as node",
+			"pod:shop/web -> pod:shop/db port 5432 (ipv4)": "partial as pod", // only from its own node
 		}},
 		"not enforced": {lan + "pods: {cidrs: [10.244.0.0/16]}\n", map[string]string{
 			"pod:ops/backup -> pod:shop/db port 5432 (ipv4)": "delivered as pod",
