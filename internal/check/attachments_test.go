@@ -3,8 +3,10 @@ package check_test
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
+	"unicode/utf8"
 )
 
 const underMultus = `
@@ -117,4 +119,18 @@ func TestAMalformedAnnotationIsAFindingAtItsLine(t *testing.T) {
 			t.Errorf("%s: want %q, which says %s; got %+v", annotation, want, says, result.Findings)
 		}
 	}
+}
+
+// Whatever the two strings hold, the files are read and checked.
+func FuzzAttachments(f *testing.F) {
+	f.Add(`san@a, x/y`, `{"type": "macvlan", "ipam": {"type": "whereabouts", "range": "10.1.0.1-10.1.0.9/24", "exclude": ["10.1.0.2"]}}`)
+	f.Add(`[{"name": "san", "ips": ["::ffff:1.2.3.4/120"], "default-route": []}, {"name": "a", "name": "b"}]`, `{"plugins": [null, {"type": "plumbline-cni", "cidrs": 1}]}`)
+	f.Add(`[null, {}]`, `{"type": "bridge", "ipam": {"type": "host-local", "ranges": [[{"subnet": "fd00::/64", "rangeEnd": "1.1.1.1"}]], "routes": [7]}}`)
+	f.Add(" ", "null")
+	f.Fuzz(func(t *testing.T, annotation, config string) {
+		text := underMultus + definition("shop/san", strconv.QuoteToASCII(config)) + asking("db", strconv.QuoteToASCII(annotation))
+		if _, err := surveyed(text); err != nil && utf8.ValidString(annotation+config) && !strings.Contains(annotation+config, "{{") {
+			t.Errorf("%s\n%v", text, err)
+		}
+	})
 }

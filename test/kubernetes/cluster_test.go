@@ -62,6 +62,7 @@ func TestCluster(t *testing.T) {
 	t.Run("bad credentials", s.testBadCredentials)
 	s.keepConnections(t)
 	t.Run("a reloaded spec", s.testReload)
+	t.Run("under Multus", s.testMultus)
 	t.Run("NetworkPolicy", s.testPolicy)
 	t.Run("without the agent", s.testUninstall)
 }

@@ -19,7 +19,13 @@ import (
 	"github.com/plumbline-cni/plumbline/internal/sandbox"
 )
 
-func TestMain(m *testing.M) { sandbox.AsRoot(m) }
+func TestMain(m *testing.M) {
+	if filepath.Base(os.Args[0]) == "multus" {
+		playMultus()
+		return
+	}
+	sandbox.AsRoot(m, sandbox.ReferencePlugins)
+}
 
 // patience is generous, since a loaded machine starts an API server ten times as slowly.
 const patience = 4 * time.Minute
