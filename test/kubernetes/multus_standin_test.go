@@ -16,6 +16,7 @@ import (
 
 	"github.com/containernetworking/cni/libcni"
 	"github.com/containernetworking/cni/pkg/skel"
+	"github.com/containernetworking/cni/pkg/types"
 	"github.com/containernetworking/cni/pkg/version"
 
 	"github.com/plumbline-cni/plumbline/internal/sandbox"
@@ -33,7 +34,11 @@ func playMultus() {
 			if err != nil {
 				return err
 			}
-			return results[0].Print()
+			asked, err := new(version.ConfigDecoder).Decode(args.StdinData)
+			if err != nil {
+				return err
+			}
+			return types.PrintResult(results[0], asked)
 		},
 		Del: func(args *skel.CmdArgs) error {
 			m, err := multusFor(args)

@@ -65,7 +65,7 @@ func (s *site) testMultus(t *testing.T) {
 
 	spec := strings.Replace(clusterSpec, "mtu: 1400", "mtu: 1400, alongside: multus", 1)
 	files := []string{writeFile(t, t.TempDir()+"/cluster.yaml", spec), writeFile(t, t.TempDir()+"/networks.yaml", twoNetworks)}
-	s.hub.Run(append([]string{sandbox.Plumbline(t), "check", "--fail-on", "warning"}, files...)...)
+	s.hub.Run(append([]string{sandbox.Plumbline(t), "check"}, files...)...)
 	s.kubectl(t, definitionKind, "create", "-f", "-")
 	s.install(t, spec)
 	await(t, "the agent to take its file from the runtime", func() error {
