@@ -107,6 +107,8 @@ func hashSettings(p *plan.Node, pool *cluster.Pool) string {
 		stack := &network.Stacks[i]
 		anyBlock := netip.MustParsePrefix(cluster.Pick(stack.Family, "192.0.2.0/24", "2001:db8::/64"))
 		stack.Blocks, stack.NAT = []plan.Block{plan.BlockOf(anyBlock)}, stack.NAT[1:] // the first decision is for the node's own blocks
+		// Less the node's own address.
+		stack.Pinned = slices.DeleteFunc(slices.Clone(stack.Pinned), netip.Prefix.IsSingleIP)
 	}
 	file, _ := netconf.For(&pool.Pods, &network, node.DefaultStateDir) // it has just been made with the node's own values
 	parts := []any{network, file.Data}

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/netip"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -75,5 +76,25 @@ func TestMultusWorksWithAnyMasqueradeAndPolicy(t *testing.T) {
 				n.Must(func() error { return runtime.CNI.DelNetworkList(t.Context(), networks[last].List, multus.Conf(last)) })
 			}
 		})
+	}
+}
+
+func TestNodesUnderMultusShareTheirSettingsHash(t *testing.T) {
+	s := newSite(t)
+	var hashes []string
+	for _, alongside := range []string{"multus", "multus", "[]"} {
+		n := s.node("apiVersion: plumbline/v1\npods: {addresses: node-local, cidrs: [10.244.0.0/24], alongside: " + alongside + "}\n")
+		n.up("--members", n.write("members.yaml", memberA+memberB))
+		sandbox.Await(t, "the hash in the log", func() error {
+			hash := regexp.MustCompile(`settings=\w{12}`).FindString(n.agent.Output())
+			if hash == "" {
+				return os.ErrNotExist
+			}
+			hashes = append(hashes, hash)
+			return nil
+		})
+	}
+	if hashes[0] != hashes[1] || hashes[0] == hashes[2] {
+		t.Errorf("two nodes under Multus and one without have %q", hashes)
 	}
 }
