@@ -28,8 +28,10 @@ func Read(root *document.Node) (*cluster.NetworkPolicy, cluster.Problems) {
 	}
 	r := reader{&problems}
 
-	r.only(spec, "podSelector", "policyTypes", "ingress", "egress")
 	before := len(problems)
+	r.only(spec, "podSelector", "policyTypes", "ingress", "egress")
+	misspelt := len(problems) > before
+	before = len(problems)
 	if p.Selector = r.selector(spec.Key("podSelector")); len(problems) > before {
 		p.Selector = nil
 	}
@@ -37,7 +39,7 @@ func Read(root *document.Node) (*cluster.NetworkPolicy, cluster.Problems) {
 		cluster.Inbound:  r.rules(spec.Key("ingress"), "from"),
 		cluster.Outbound: r.rules(spec.Key("egress"), "to"),
 	}
-	isolated := directions(spec)
+	isolated := directions(spec, misspelt)
 	for d := range p.Rules {
 		if !slices.Contains(isolated, d) {
 			delete(p.Rules, d)
@@ -50,17 +52,35 @@ func Read(root *document.Node) (*cluster.NetworkPolicy, cluster.Problems) {
 
 type reader struct{ problems *cluster.Problems }
 
-// only refuses other keys. A misspelt one would otherwise leave a list empty, which allows everything.
+// only refuses other keys, and empty strings. Either would otherwise leave a list empty, which allows everything.
 func (r reader) only(f field.Field, keys ...string) {
 	for _, entry := range f.Entries() {
 		if !slices.Contains(keys, entry.Key) {
 			r.problems.Addf(entry.Pos, spelling.Hint(entry.Key, keys), "%s: unknown key %s", f.Path, document.Quote(entry.Key))
+		} else if value := f.Key(entry.Key); !value.Given() {
+			r.problems.Addf(entry.Pos, "give it a value, or remove it", "%s: it is an empty string", value.Path)
 		}
 	}
 }
 
-// directions reads policyTypes, or works out its default.
-func directions(spec field.Field) (directions []cluster.Direction) {
+// items is stricter than [field.Field.Items], for which `ingress: {}` and `from: [null]` would allow everything.
+func (r reader) items(list field.Field) []field.Field {
+	if !list.Given() {
+		return nil
+	}
+	if list.Node.Kind != document.List {
+		list.Fail(list.Node.Mismatch("a list"))
+	}
+	for _, item := range list.Node.Items {
+		if item.Kind == document.Null {
+			r.problems.Addf(item.Pos, "fill it in, or remove it", "%s: an item is empty", list.Path)
+		}
+	}
+	return list.Items()
+}
+
+// directions reads policyTypes, or works out its default. A misspelt key may have been meant to isolate egress.
+func directions(spec field.Field, misspelt bool) (directions []cluster.Direction) {
 	for _, item := range spec.Key("policyTypes").Items() {
 		d := item.Choice("Ingress", "Egress")
 		if !d.IsSet() {
@@ -71,7 +91,7 @@ func directions(spec field.Field) (directions []cluster.Direction) {
 	switch {
 	case len(directions) > 0:
 		return directions
-	case len(spec.Key("egress").Items()) > 0:
+	case misspelt || len(spec.Key("egress").Items()) > 0:
 		return cluster.Directions()
 	default:
 		return []cluster.Direction{cluster.Inbound}
@@ -79,13 +99,13 @@ func directions(spec field.Field) (directions []cluster.Direction) {
 }
 
 func (r reader) rules(list field.Field, peersKey string) (rules []cluster.PolicyRule) {
-	for _, item := range list.Items() {
+	for _, item := range r.items(list) {
 		r.only(item, peersKey, "ports")
 		rule := cluster.PolicyRule{Pos: item.Pos}
-		for _, peer := range item.Key(peersKey).Items() {
+		for _, peer := range r.items(item.Key(peersKey)) {
 			rule.Peers = append(rule.Peers, r.peer(peer))
 		}
-		for _, port := range item.Key("ports").Items() {
+		for _, port := range r.items(item.Key("ports")) {
 			rule.Ports = append(rule.Ports, r.port(port))
 		}
 		rules = append(rules, rule)
@@ -179,7 +199,7 @@ func (r reader) selector(f field.Field) (s cluster.Selector) {
 		s = append(s, cluster.Requirement{Key: key, Values: []string{value}})
 	}
 	slices.SortFunc(s, func(a, b cluster.Requirement) int { return cmp.Compare(a.Key, b.Key) })
-	for _, item := range f.Key("matchExpressions").Items() {
+	for _, item := range r.items(f.Key("matchExpressions")) {
 		r.only(item, "key", "operator", "values")
 		operator := item.Key("operator").Choice("In", "NotIn", "Exists", "DoesNotExist").V
 		requirement := cluster.Requirement{Key: item.Key("key").Word().V, Not: operator == "NotIn" || operator == "DoesNotExist"}

@@ -79,12 +79,19 @@ func TestPoliciesMeanWhatTheAPISays(t *testing.T) {
 
 func TestABadPolicyClosesWhatItSelects(t *testing.T) {
 	for spec, want := range map[string]string{
-		"{ingress: [{form: [{podSelector: {}}]}]}":                                        ">web >outside",
-		"{ingress: [{}, {from: [{}]}]}":                                                   ">web >outside",
-		"{ingress: [{from: [{ipBlock: {cidr: 10.0.0.0/8, except: [11.0.0.0/16]}}]}]}":     ">web >outside",
-		"{ingress: [{ports: [{port: 70000}]}]}":                                           ">web >outside",
-		"{ingress: [{ports: [{port: main, endPort: 90}]}]}":                               ">web >outside",
-		"{ingress: [{}], policyTypes: [Sideways]}":                                        "",
+		"{ingress: [{form: [{podSelector: {}}]}]}":                                    ">web >outside",
+		"{ingress: [{}, {from: [{}]}]}":                                               ">web >outside",
+		"{ingress: [{from: [{ipBlock: {cidr: 10.0.0.0/8, except: [11.0.0.0/16]}}]}]}": ">web >outside",
+		"{ingress: [{ports: [{port: 70000}]}]}":                                       ">web >outside",
+		"{ingress: [{ports: [{port: main, endPort: 90}]}]}":                           ">web >outside",
+		"{ingress: {}}":                            ">web >outside",
+		"{ingress: [{from: [null]}]}":              ">web >outside",
+		"{ingress: [{from: ''}]}":                  ">web >outside",
+		"{ingress: [{ports: [null]}]}":             ">web >outside",
+		"{ingress: [{ports: [{port: ''}]}]}":       ">web >outside",
+		"{egres: [{to: [{podSelector: {}}]}]}":     "",
+		"{policyType: [Egress]}":                   "",
+		"{ingress: [{}], policyTypes: [Sideways]}": "",
 		"{podSelector: {matchExpressions: [{key: app, operator: In}]}, ingress: [{}]}":    ">web >outside",
 		"{podSelector: {matchLabels: {app: other}}, ingress: [{ports: [{protocol: x}]}]}": "web web/udp ops outside >web >outside",
 	} {
