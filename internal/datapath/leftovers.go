@@ -97,8 +97,17 @@ func (k *Kernel) gatherLeftovers(l Leftovers, e *nft.Edits) (failure error) {
 
 // ForgetFlowsOf ends the UDP flows from and to the addresses.
 func (k *Kernel) ForgetFlowsOf(addresses []netip.Addr) error {
+	return k.forget(addresses, conntrack.UDP)
+}
+
+// ForgetAllFlowsOf ends those of every protocol.
+func (k *Kernel) ForgetAllFlowsOf(addresses []netip.Addr) error {
+	return k.forget(addresses, conntrack.AllProtocols)
+}
+
+func (k *Kernel) forget(addresses []netip.Addr, scope conntrack.Scope) error {
 	for _, a := range addresses {
-		if err := conntrack.ForgetAddress(k.netfilter, a); err != nil {
+		if err := conntrack.ForgetAddress(k.netfilter, a, scope); err != nil {
 			return err
 		}
 	}

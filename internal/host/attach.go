@@ -63,6 +63,12 @@ func attachNow(dirs Dirs, req Request) (*datapath.Wiring, error) {
 	if err := n.kernel.ForgetFlowsTo(a.portsBeforeAndAfter()); err != nil {
 		return nil, errors.Join(err, a.rollBackLate())
 	}
+	// Policy lets open connections by, and those of an address's last pod are not this one's.
+	if a.network.Policy {
+		if err := n.kernel.ForgetAllFlowsOf(a.newAddresses()); err != nil {
+			return nil, errors.Join(err, a.rollBackLate())
+		}
+	}
 	// A runtime may destroy a pod whose CHECK fails, and one that runs has its policy or is closed.
 	if !req.Repair || a.old == nil {
 		if err := n.awaitPolicy(a.network, req.Key()); err != nil {
@@ -96,6 +102,12 @@ func (a *attacher) portsBeforeAndAfter() []datapath.Port {
 		return a.lease.Ports
 	}
 	return slices.Concat(a.lease.Ports, a.old.Ports)
+}
+
+func (a *attacher) newAddresses() []netip.Addr {
+	return slices.DeleteFunc(slices.Clone(a.lease.Addresses), func(addr netip.Addr) bool {
+		return a.old != nil && slices.Contains(a.old.Addresses, addr)
+	})
 }
 
 // prepare settles the new lease. It changes nothing, except to reclaim dead leases in the way.

@@ -148,6 +148,12 @@ func (c *Conn) SeenAfter(padding int) (netip.Addr, error) {
 	return source.Addr(), err
 }
 
+// Cut reports whether a message goes unanswered. It gives up far sooner than [Conn.Seen].
+func (c *Conn) Cut() bool {
+	_, err := (&Conn{c.Conn, silence}).Seen()
+	return err != nil
+}
+
 // Probe makes one exchange with an [Host.Echo] server, and returns the source address that it saw.
 func (h *Host) Probe(network string, to netip.AddrPort) (netip.Addr, error) {
 	return h.probe(network, to, patience)

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -65,8 +66,9 @@ func (n *node) runtime() *sandbox.Runtime {
 
 type shopPod struct {
 	*sandbox.Host
-	conf *libcni.RuntimeConf
-	echo netip.AddrPort
+	conf      *libcni.RuntimeConf
+	echo      netip.AddrPort
+	addresses []netip.Addr
 }
 
 // addShopPod starts a pod that listens before it has a network.
@@ -77,7 +79,8 @@ func (n *node) addShopPod(name, uid string, ports ...sandbox.PortMapping) (*shop
 	p.conf.Args = [][2]string{{"IgnoreUnknown", "1"}, {"K8S_POD_NAMESPACE", "shop"}, {"K8S_POD_NAME", name}, {"K8S_POD_UID", uid}}
 	result, err := n.runtime().Add(p.conf)
 	if err == nil {
-		p.echo = netip.AddrPortFrom(sandbox.Addresses(result)[0], podPort)
+		p.addresses = sandbox.Addresses(result)
+		p.echo = netip.AddrPortFrom(p.addresses[0], podPort)
 	}
 	return p, err
 }
@@ -219,6 +222,46 @@ spec:
 	awaitBlocked(t, db.Host, other.echo, false)
 	n.awaitMetric("policies_invalid", 0)
 	n.awaitMetric("pods", 3)
+}
+
+// The namespace outlives its pod here, so that its sockets send what matches the old entries.
+func TestAReusedAddressInheritsNoConnection(t *testing.T) {
+	n := newSite(t).node("apiVersion: plumbline/v1\npods: {addresses: node-local, cidrs: [10.244.0.0/24, 'fd00:244::/64'], networkPolicy: true}\n")
+	n.write("manifests.yaml", shop())
+	n.up("--members", n.write("members.yaml", "[]"), "--manifests", n.path("manifests.yaml"))
+	db, web, stays := n.shopPod("db"), n.shopPod("web"), n.shopPod("web")
+	dial := func(from *shopPod) (conns []*sandbox.Conn) {
+		for _, a := range db.addresses {
+			conn, err := from.Dial("tcp", netip.AddrPortFrom(a, podPort))
+			must(t, err)
+			_, err = conn.Seen()
+			must(t, err)
+			conns = append(conns, conn)
+		}
+		return conns
+	}
+	old, kept := dial(web), dial(stays)
+	if len(old) != 2 {
+		t.Fatalf("the database has the addresses %v", db.addresses)
+	}
+
+	must(t, n.runtime().Del(web.conf))
+	web.conf.Args[2][1] = "other"
+	web.conf.Args = append(web.conf.Args, [2]string{"IP", fmt.Sprintf("%s,%s", web.addresses[0], web.addresses[1])})
+	// From here on the database lets nobody in, so only an entry that was kept carries a connection.
+	n.write("manifests.yaml", strings.Replace(shop(), "ingress: [{from: [{podSelector: {matchLabels: {app: web}}}]}]", "ingress: []", 1))
+	result, err := n.runtime().Add(web.conf)
+	must(t, err)
+	if got := sandbox.Addresses(result); !slices.Equal(got, web.addresses) {
+		t.Fatalf("the next pod has %v, want %v", got, web.addresses)
+	}
+	for i, conn := range old {
+		_, err := kept[i].Seen()
+		must(t, err)
+		if !conn.Cut() {
+			t.Errorf("the next pod goes on with the connection to %s", db.addresses[i])
+		}
+	}
 }
 
 func TestAPodWaitsForItsOwnObject(t *testing.T) {

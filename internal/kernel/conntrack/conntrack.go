@@ -1,7 +1,7 @@
 //go:build linux
 
-// Package conntrack forgets UDP flows. A steady sender keeps its flow's entry
-// alive for ever, and with it a translation that no rule asks for any more.
+// Package conntrack forgets flows. A steady UDP sender keeps its flow's entry alive for ever, and with it
+// a translation that no rule asks for any more. An entry of any protocol lets its packets past NetworkPolicy.
 package conntrack
 
 import (
@@ -33,6 +33,15 @@ const (
 
 type attrs = nfnetlink.Attrs
 
+// A Scope is the protocols whose flows are meant.
+type Scope bool
+
+// The scopes.
+const (
+	UDP          Scope = false
+	AllProtocols Scope = true
+)
+
 // ForgetPorts deletes the family's UDP flows that were sent to any of the ports.
 func ForgetPorts(s *nfnetlink.Socket, f cluster.Family, ports []uint16) error {
 	// Each filtered delete walks the whole table, so for many ports one dump is cheaper.
@@ -44,14 +53,14 @@ func ForgetPorts(s *nfnetlink.Socket, f cluster.Family, ports []uint16) error {
 			return err
 		}
 	}
-	return deleteListed(s, f, func(flow attrs) bool { return slices.Contains(ports, dialedPort(flow)) })
+	return deleteListed(s, f, UDP, func(flow attrs) bool { return slices.Contains(ports, dialedPort(flow)) })
 }
 
 // Ports lists, each once, the ports to which the UDP flows of both families were sent.
 func Ports(s *nfnetlink.Socket) ([]uint16, error) {
 	var ports []uint16
 	for _, f := range cluster.Families() {
-		if err := list(s, f, func(flow attrs) { ports = append(ports, dialedPort(flow)) }); err != nil {
+		if err := list(s, f, UDP, func(flow attrs) { ports = append(ports, dialedPort(flow)) }); err != nil {
 			return nil, err
 		}
 	}
@@ -66,19 +75,19 @@ func dialedPort(flow attrs) uint16 {
 	return 0
 }
 
-// ForgetAddress deletes the UDP flows that a opened or answers.
-func ForgetAddress(s *nfnetlink.Socket, a netip.Addr) error {
+// ForgetAddress deletes the flows that a opened or answers.
+func ForgetAddress(s *nfnetlink.Socket, a netip.Addr, scope Scope) error {
 	f := cluster.FamilyOf(a)
 	source := cluster.Pick[uint16](f, ipv4Source, ipv6Source)
 	if f == cluster.IPv4 {
-		err := deleteBySource(s, a)
+		err := deleteBySource(s, a, scope)
 		if !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.EOPNOTSUPP) {
 			return err
 		}
 	}
 	// IPv6 addresses are compared here: a kernel whose filter has that test
 	// inverted would delete the flows of everyone else.
-	return deleteListed(s, f, func(flow attrs) bool {
+	return deleteListed(s, f, scope, func(flow attrs) bool {
 		return bytes.Equal(flow.Get(attrOriginal).Get(tupleIP).Get(source), a.AsSlice()) ||
 			bytes.Equal(flow.Get(attrReply).Get(tupleIP).Get(source), a.AsSlice())
 	})
@@ -87,7 +96,7 @@ func ForgetAddress(s *nfnetlink.Socket, a netip.Addr) error {
 func message(kind uint8, flags uint16, f cluster.Family, a attrs) nfnetlink.Message {
 	return nfnetlink.Message{
 		Subsystem: unix.NFNL_SUBSYS_CTNETLINK, Type: kind, Flags: flags, Attrs: a,
-		Family: cluster.Pick[uint8](f, unix.AF_INET, unix.AF_INET6), About: "forget UDP flows",
+		Family: cluster.Pick[uint8](f, unix.AF_INET, unix.AF_INET6), About: "forget flows",
 	}
 }
 
@@ -110,32 +119,37 @@ func deleteByPort(s *nfnetlink.Socket, f cluster.Family, ports []uint16) error {
 	return nil
 }
 
-func deleteBySource(s *nfnetlink.Socket, a netip.Addr) error {
+func deleteBySource(s *nfnetlink.Socket, a netip.Addr, scope Scope) error {
 	const matchSource = 1 << 0
-	tuple := attrs{}.Nest(tupleIP, attrs{}.Bytes(ipv4Source, a.AsSlice())).Nest(tupleProto, udp())
+	tuple, flags := attrs{}.Nest(tupleIP, attrs{}.Bytes(ipv4Source, a.AsSlice())), uint32(matchSource)
+	if scope == UDP {
+		tuple, flags = tuple.Nest(tupleProto, udp()), flags|matchProtocol
+	}
 	for _, direction := range []uint16{attrOriginal, attrReply} {
-		if err := s.Do(message(msgDelete, 0, cluster.IPv4, filter(direction, tuple, matchSource|matchProtocol)), nil); err != nil {
+		if err := s.Do(message(msgDelete, 0, cluster.IPv4, filter(direction, tuple, flags)), nil); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// list dumps the family's UDP flows. The oldest kernels ignore the filter.
-func list(s *nfnetlink.Socket, f cluster.Family, each func(flow attrs)) error {
-	dump := message(msgGet, unix.NLM_F_DUMP, f, filter(attrOriginal, attrs{}.Nest(tupleProto, udp()), matchProtocol))
-	dump.About = "list UDP flows"
+// list dumps the family's flows. The oldest kernels ignore the filter.
+func list(s *nfnetlink.Socket, f cluster.Family, scope Scope, each func(flow attrs)) error {
+	dump := message(msgGet, unix.NLM_F_DUMP, f, nil)
+	if dump.About = "list flows"; scope == UDP {
+		dump.Attrs = filter(attrOriginal, attrs{}.Nest(tupleProto, udp()), matchProtocol)
+	}
 	return s.Do(dump, func(flow attrs) {
-		if bytes.Equal(flow.Get(attrOriginal).Get(tupleProto).Get(protoNumber), []byte{unix.IPPROTO_UDP}) {
+		if scope == AllProtocols || bytes.Equal(flow.Get(attrOriginal).Get(tupleProto).Get(protoNumber), []byte{unix.IPPROTO_UDP}) {
 			each(flow)
 		}
 	})
 }
 
 // deleteListed deletes the stale flows singly.
-func deleteListed(s *nfnetlink.Socket, f cluster.Family, stale func(flow attrs) bool) error {
+func deleteListed(s *nfnetlink.Socket, f cluster.Family, scope Scope, stale func(flow attrs) bool) error {
 	var doomed []attrs
-	err := list(s, f, func(flow attrs) {
+	err := list(s, f, scope, func(flow attrs) {
 		if !stale(flow) {
 			return
 		}
