@@ -31,6 +31,9 @@ func (l *lab) allocate() error {
 		return nil
 	}
 	l.sayf("running the agent on nodes with one bare ENI (%d), and attaching their pods", len(nodes))
+	if err := l.nameFamilies(nodes); err != nil {
+		return err
+	}
 	if err := eachNode(nodes, l.fillNode); err != nil {
 		return err
 	}
