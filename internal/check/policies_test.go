@@ -46,6 +46,7 @@ func policedWorld(t *testing.T, more string) *reach.World {
 
 func TestWorkloadsFlows(t *testing.T) {
 	const spec = "---\napiVersion: plumbline/v1\n"
+	const services = spec + "services: {cidrs: [10.96.0.0/16]}\n"
 	closed := policyOf("b", "policyTypes: [Ingress, Egress]")
 	lone := "---\n{apiVersion: v1, kind: Pod, metadata: {name: lone, labels: {app: b}}}\n"
 	for _, tc := range []struct{ name, more, flow, want, reason string }{
@@ -62,6 +63,10 @@ func TestWorkloadsFlows(t *testing.T) {
 		{"its own mapped port", closed, "pod:default/b self ipv4 80", "delivered as node", "no policy keeps a pod from itself"},
 		{"its own node", closed, "pod:default/b node ipv4 80", "dropped", ""},
 		{"the pod behind a Service", policyOf("a", "egress: [to: [namespaceSelector: {}]]"), "pod:default/a service ipv4 80", "delivered as pod", ""},
+		{"a Service's address", policyOf("a", "egress: [to: [podSelector: {}]]") + services, "pod:default/a 10.96.0.10 ipv4 53", "unknown", "which pod"},
+		{"a Service's address, with no rule", closed + services, "pod:default/b 10.96.0.10 ipv4 53", "dropped", "of-b"},
+		{"a pod's address", policyOf("a", "egress: [to: [podSelector: {}]]"), "pod:default/a 10.244.1.9 ipv4 80", "unknown", "which pod"},
+		{"a pod's address, in no block", policyOf("a", "egress: [to: [ipBlock: {cidr: 8.0.0.0/8}]]"), "pod:default/a 10.244.1.9 ipv4 80", "dropped", "of-a"},
 		{"on a bridge", closed + spec + "pods: {link: bridge}\n", "pod:default/b neighbor ipv4 80", "dropped", ""},
 		{"one pool enforces", closed + spec + "nodes: [{name: y, pods: {networkPolicy: false}}]\n", "pod pod:default/b ipv4 80", "partial as pod", "to pool x"},
 		{"a twin", closed + objectOf("batch/v1", "Job", "b", "{template: {spec: {}}}"), "pod pod:default/job/b ipv4 80", "delivered as pod", ""},

@@ -89,7 +89,29 @@ func (p *policies) Admits(w *cluster.Workload, source netip.Addr, port fleet.Por
 
 // egress meets a pod's request on its own node, after DNAT and before masquerade.
 func (k *walk) egress(n *node) bool {
-	return k.replying || k.conn.From.Workload == nil || k.enforce(n, cluster.Outbound, k.decide(k.conn, cluster.Outbound, k.packet.dst, false))
+	if k.replying || k.conn.From.Workload == nil {
+		return true
+	}
+	decision := k.decide(k.conn, cluster.Outbound, k.packet.dst, false)
+	if k.hangsOnUnnamedPod(n, decision) {
+		return k.stop(n.Name+" policy", FabricUnknown, decision.Isolating[0].Pos,
+			"%s is isolated for egress by %s, and nothing says which pod %s leads to: ask for dns, or for pod:NAMESPACE/NAME",
+			k.conn.From.Workload, Cite(decision.Isolating), k.packet.dst)
+	}
+	return k.enforce(n, cluster.Outbound, decision)
+}
+
+// hangsOnUnnamedPod reports whether a flow to a bare address of a Service or a pod depends on which pod that is.
+func (k *walk) hangsOnUnnamedPod(n *node, decision policy.Decision) bool {
+	grants, dst := k.Access(k.conn.From.Workload, cluster.Outbound).Grants, k.packet.dst
+	switch {
+	case k.conn.To.Kind != cluster.AddressParty || len(grants) == 0 || !n.Pool.Pods.EnforcesPolicy() || slices.Contains(k.LocalDNS(n.Node), dst):
+		return false
+	case holds(k.Cluster.Services.CIDRs, dst):
+		return true
+	default:
+		return !decision.Allowed && holds(n.Pool.Pods.CIDRs, dst) && slices.ContainsFunc(grants, func(g policy.Grant) bool { return g.Group != nil })
+	}
 }
 
 // ingress meets a request on the node of the pod that it is for, before that node would masquerade it.
