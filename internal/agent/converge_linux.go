@@ -59,7 +59,7 @@ func (l *loop) converge(ctx context.Context) (changes []string, broken error) {
 		err = attempt(l.good)
 	}
 	if ctx.Err() != nil {
-		return changes, nil
+		return changes, nil //nolint:nilerr // a pass that was cut short by a stop has not failed
 	}
 	if l.waiting != "" && l.waiting != waited {
 		l.Log.Info(l.waiting.Error())

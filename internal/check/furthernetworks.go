@@ -96,7 +96,8 @@ func (a *attachmentSurvey) againstOther(r, other furtherRange) bool {
 	// One network is often defined once in each namespace.
 	same := r.V == other.V && (n.CNIName == m.CNIName || n.Shared && m.Shared)
 	apart := n.Segment != "" && m.Segment != "" && n.Segment != m.Segment
-	severity, lead := Warning, ""
+	severity := Warning
+	var lead string
 	switch user := a.together[[2]*cluster.FurtherNetwork{n, m}]; {
 	case n.Ours && m.Ours && n.CNIName != m.CNIName:
 		severity, lead = Error, refusedBy

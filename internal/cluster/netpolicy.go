@@ -106,7 +106,7 @@ const PolicyUnenforceable RefusalKind = "network-policy-unenforceable"
 
 // PolicyRefusals says why Plumbline cannot enforce NetworkPolicy on the pods, if that is asked.
 func PolicyRefusals(c *Cluster, pods *Pods) []Refusal {
-	reason := ""
+	var reason string
 	switch {
 	case !pods.NetworkPolicy.V:
 		return nil

@@ -236,7 +236,7 @@ func (w *plugger) await() error {
 		}
 		// On the operator's own bridge, spanning tree may hold the port back for longer than we wait.
 		if w.route.AwaitRunning(w.bridge) != nil {
-			return nil
+			return nil //nolint:nilerr // the pod is wired all the same
 		}
 		if err := w.route.AwaitAddress(w.bridge, a.Gateway); err != nil {
 			return err

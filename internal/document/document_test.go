@@ -90,9 +90,10 @@ func TestPositions(t *testing.T) {
 }
 
 func TestRefusals(t *testing.T) {
-	doubling := "a0: &a0 [x, x]\n"
+	var doubling strings.Builder
+	doubling.WriteString("a0: &a0 [x, x]\n")
 	for i := range 40 {
-		doubling += fmt.Sprintf("a%d: &a%[1]d [*a%d, *a%[2]d]\n", i+1, i)
+		doubling.WriteString(fmt.Sprintf("a%d: &a%[1]d [*a%d, *a%[2]d]\n", i+1, i))
 	}
 	for _, tc := range []struct {
 		name, text, want string
@@ -117,7 +118,7 @@ func TestRefusals(t *testing.T) {
 		{"escape", "a: \x1b[2J\n", "f:1:4: control character U+001B", 0},
 		{"half a character", "\xff\xfea", "f: the file starts like UTF-16", 0},
 		{"cycle", "a: &a [*a]\n", `f:1:8: anchor "a" contains itself`, 0},
-		{"aliases", doubling, "aliases expand to more than the limit of 100000 values", 0},
+		{"aliases", doubling.String(), "aliases expand to more than the limit of 100000 values", 0},
 		{"aliases of long text", "a: &a " + strings.Repeat("x", 1<<20) + "\nb: [" + strings.Repeat("*a,", 20) + "]", "aliases expand", 0},
 		{"nested JSON", strings.Repeat("[", 1<<20), "f:1:65: nesting is deeper than the limit of 64", 0},
 		{"nested YAML", strings.Repeat("- ", 1000), "nesting is deeper than the limit of 64", 0},

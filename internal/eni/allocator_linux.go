@@ -192,7 +192,7 @@ func (a *Allocator) turn(ctx context.Context) (worked bool) {
 	err := a.look()
 	failed := false
 	for _, c := range a.chores() {
-		if err != nil || c != &a.reading && !(a.Applied && a.fresh) {
+		if err != nil || c != &a.reading && (!a.Applied || !a.fresh) {
 			break
 		}
 		if time.Now().Before(c.notBefore) {

@@ -119,10 +119,6 @@ func (n *nic) add(b *block) {
 	slices.SortFunc(n.Blocks, func(a, b *block) int { return a.Prefix.Compare(b.Prefix) })
 }
 
-func (n *nic) holdsAny(addresses []netip.Addr) bool {
-	return slices.ContainsFunc(n.Blocks, func(b *block) bool { return b.holdsAny(addresses) })
-}
-
 // retire closes all of the ENI's addresses, which go with it.
 func (n *nic) retire(now time.Time) {
 	n.Retiring, n.Changed = true, now

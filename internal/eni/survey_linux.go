@@ -229,9 +229,9 @@ func (a *Allocator) podSubnet() (subnet, error) {
 	if len(a.Pool.PodSubnets.Items) == 0 {
 		return subnet{id: home.Subnet, ranges: home.Ranges}, nil
 	}
-	is := func(written *cluster.Subnet, real subnet) bool {
-		return written.Name.V == real.id || slices.ContainsFunc(written.CIDRs.Items, func(p cluster.Value[netip.Prefix]) bool {
-			return p.Origin != cluster.Assumed && slices.Contains(real.ranges, p.V)
+	is := func(written *cluster.Subnet, actual subnet) bool {
+		return written.Name.V == actual.id || slices.ContainsFunc(written.CIDRs.Items, func(p cluster.Value[netip.Prefix]) bool {
+			return p.Origin != cluster.Assumed && slices.Contains(actual.ranges, p.V)
 		})
 	}
 	// The one that the checker takes for this node comes first.

@@ -133,7 +133,8 @@ func (a *amender) commit(restore bool, wire func() error) error {
 		want := plan.ForDropIn(a.req.Config, a.dropIn)
 		all := slices.Clone(a.record.Standalone)
 		if i := slices.Index(all, a.planOf(want.Network.Name)); i < 0 {
-			a.record.Standalone = append(all, want)
+			all = append(all, want)
+			a.record.Standalone = all
 		} else if same, _ := samePlan(all[i], want); !same {
 			all[i], a.record.Standalone = want, all
 		}

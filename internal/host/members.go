@@ -59,7 +59,8 @@ func withWays(p plan.Node, w ways) *plan.Node {
 			own = append(own, r)
 		}
 	}
-	p.Routes = append(own, w.Routes...)
+	own = append(own, w.Routes...)
+	p.Routes = own
 	if p.Tunnel != nil {
 		p.Tunnel = new(*p.Tunnel)
 		p.Tunnel.Remotes, p.Tunnel.Senders = w.Remotes, w.Senders

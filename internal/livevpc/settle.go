@@ -230,7 +230,7 @@ func (s *settlement) settleRanges() {
 		used := s.whole || f == cluster.IPv4 || slices.ContainsFunc(s.Network.Subnets, func(n cluster.Subnet) bool { return n.Range(f).IsValid() })
 		if len(ours) == 0 && used {
 			*have = field.ListOf(slices.Concat(have.Items, cluster.ListOf(live.Source, theirs...).Items)...)
-		} else if len(ours) > 0 && !(covers(ours, theirs) && covers(theirs, ours)) {
+		} else if len(ours) > 0 && (!covers(ours, theirs) || !covers(theirs, ours)) {
 			s.differs(have.Pos, "the network has %s here, but %s at %s", prefixes.Join(ours), prefixes.Join(live.Values()), live.Pos)
 		}
 	}

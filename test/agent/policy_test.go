@@ -46,12 +46,13 @@ spec:
 )
 
 func shop(more ...string) string {
-	text := shopPolicies
+	var text strings.Builder
+	text.WriteString(shopPolicies)
 	for _, name := range []string{"db", "web", "other"} {
-		text += fmt.Sprintf("---\n{apiVersion: v1, kind: Pod, metadata: {name: %s, namespace: shop, uid: first, labels: {app: %[1]s}},"+
-			" spec: {containers: [{ports: [{name: sql, containerPort: %d}]}]}}\n", name, podPort)
+		text.WriteString(fmt.Sprintf("---\n{apiVersion: v1, kind: Pod, metadata: {name: %s, namespace: shop, uid: first, labels: {app: %[1]s}},"+
+			" spec: {containers: [{ports: [{name: sql, containerPort: %d}]}]}}\n", name, podPort))
 	}
-	return text + strings.Join(more, "")
+	return text.String() + strings.Join(more, "")
 }
 
 func (n *node) policyFlags() []string {

@@ -13,8 +13,8 @@ import (
 	"github.com/plumbline-cni/plumbline/internal/sandbox"
 )
 
-// install puts the drop-in on the rig's node, and returns its directory.
-func (r *rig) install(flags ...string) string {
+// install puts the drop-in on the rig's node, in r.bin.
+func (r *rig) install(flags ...string) {
 	r.t.Helper()
 	if r.bin == "" {
 		r.bin = r.t.TempDir()
@@ -22,7 +22,6 @@ func (r *rig) install(flags ...string) string {
 	r.node.Run(append([]string{
 		sandbox.Plumbline(r.t), "node", "install", "--as-reference", "--cni-bin-dir", r.bin, "--state-dir", r.dir + "/state", "--run-dir", r.dir + "/run",
 	}, flags...)...)
-	return r.bin
 }
 
 // up gives the drop-in's node a plan of its own too, with these settings of pods.

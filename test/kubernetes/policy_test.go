@@ -153,8 +153,8 @@ func (m *matrix) addOthers(t *testing.T) {
 	}
 	front["spec"].(object)["ports"], front["spec"].(object)["selector"] = ports, object{"pod": "a"}
 	m.create(t, "/api/v1/namespaces/x/services", front)
-	m.senders = append(m.pods[:9:9], outside, &party{Host: m.n1.Host, name: "n1"})
-	m.receivers = append(m.pods[:9:9], outside, &party{addresses: addresses(ips...), behind: m.pods[0]})
+	m.senders = slices.Concat(m.pods[:9], []*party{outside, {Host: m.n1.Host, name: "n1"}})
+	m.receivers = slices.Concat(m.pods[:9], []*party{outside, {addresses: addresses(ips...), behind: m.pods[0]}})
 }
 
 func (m *matrix) setPolicies(t *testing.T, specs ...string) {

@@ -40,7 +40,8 @@ func runScenario(t *testing.T, path string) {
 		t.Fatal(err)
 	}
 	var flows []wantedFlow
-	expect := "apiVersion: plumbline/v1\nexpect:\n"
+	var expect strings.Builder
+	expect.WriteString("apiVersion: plumbline/v1\nexpect:\n")
 	for line := range strings.Lines(string(text)) {
 		rest, wanted := strings.CutPrefix(line, "# want:")
 		switch words := strings.Fields(rest); {
@@ -50,11 +51,11 @@ func runScenario(t *testing.T, path string) {
 		default:
 			flow := wantExplain(t, path, words)
 			flows = append(flows, flow)
-			expect += fmt.Sprintf("- {from: %q, to: %q, family: %s}\n", flow.from, flow.to, flow.family)
+			expect.WriteString(fmt.Sprintf("- {from: %q, to: %q, family: %s}\n", flow.from, flow.to, flow.family))
 		}
 	}
 	// The lab runs the flows of check, so a second file adds the wanted ones.
-	result := mustAgree(t, path, write(t, "wanted.yaml", expect))
+	result := mustAgree(t, path, write(t, "wanted.yaml", expect.String()))
 	for _, w := range flows {
 		if !strings.Contains(string(text), "# want: lab") {
 			break

@@ -107,12 +107,12 @@ func (a *account) run(code int, args string, patterns ...string) string {
 }
 
 // flows runs check, and wants verdicts like "pod internet delivered".
-func (a *account) flows(code int, args string, want ...string) string {
+func (a *account) flows(args string, want ...string) string {
 	a.Helper()
 	var report struct {
 		Flows []struct{ From, To, Verdict string }
 	}
-	result := a.run(code, "check -o json "+args)
+	result := a.run(0, "check -o json "+args)
 	if err := json.Unmarshal([]byte(result), &report); err != nil {
 		a.Fatal(err)
 	}
@@ -178,22 +178,22 @@ func TestTheLiveVPCAgainstMoto(t *testing.T) {
 			"\n  networking: {cilium: {ipam: eni, disableMasquerade: true, enableBPFMasquerade: false}}\n  nonMasqueradeCIDR: 172.20.0.0/16\n  serviceClusterIPRange: 172.20.0.0/20\n  subnets: [{name: a, zone: eu-west-1a, "+subnet+"}]\n")
 	}
 	behindNAT := manifest("type: Private, id: " + private)
-	a.flows(0, behindNAT, "pod internet unknown")
+	a.flows(behindNAT, "pod internet unknown")
 	if a.calls.Load() != 0 {
 		t.Error("AWS was called without --aws")
 	}
-	live := a.flows(0, "--aws "+behindNAT, "pod internet delivered", "pod peer:"+pcx+" delivered", "pod cloud:s3 delivered", "pod cloud:sts delivered")
-	if imported := a.flows(0, file("spec.yaml", a.run(0, "import --aws "+behindNAT))); imported != live {
+	live := a.flows("--aws "+behindNAT, "pod internet delivered", "pod peer:"+pcx+" delivered", "pod cloud:s3 delivered", "pod cloud:sts delivered")
+	if imported := a.flows(file("spec.yaml", a.run(0, "import --aws "+behindNAT))); imported != live {
 		t.Errorf("the imported spec gives %s, not %s", imported, live)
 	}
-	a.flows(0, "--aws "+manifest("type: Private, egress: External, cidr: 10.0.2.0/24"), "pod internet unknown")
+	a.flows("--aws "+manifest("type: Private, egress: External, cidr: 10.0.2.0/24"), "pod internet unknown")
 	a.run(1, "check --aws "+manifest("type: Public, id: "+public), "no-public-address")
 	a.run(0, "explain --aws --from pod --to internet "+behindNAT, "NAT gateway .* aws:"+main+`\[0.0.0.0/0\]`)
 	a.run(0, "check --aws "+manifest("type: Private, cidr: 10.0.0.0/24"), "live-differs", "is nat-gateway here, but internet-gateway")
 
 	a.run(0, "import --aws --vpc "+vpc, `10.0.0.0/16, 100.64.0.0/16`, `egress: nat-gateway # aws:`+main, `egress: internet-gateway # aws:`+publicTable,
 		`aws:`+transitTable+`.* leads to `+tgw, `egress: unknown`, `egress6: egress-only`, `name: `+tgw+`.*\n.*192.168.0.0/16.*\n.*\[private, transit\]`, `routesBack: \[10.0.0.0/16\]`, "!172.31")
-	a.flows(0, file("eks.yaml", a.run(0, "import --aws --eks-cluster shop", "name: shop", "dataplane: amazon-vpc", "172.20.0.0/16")),
+	a.flows(file("eks.yaml", a.run(0, "import --aws --eks-cluster shop", "name: shop", "dataplane: amazon-vpc", "172.20.0.0/16")),
 		"pod internet delivered", "control-plane pod delivered")
 	a.run(2, "import --aws --vpc vpc-0123456789abcdef0", "this account has no vpc-0123456789abcdef0 in eu-west-1")
 	a.run(2, "import --aws --region us-east-1 --vpc "+vpc, "has no "+vpc+" in us-east-1")

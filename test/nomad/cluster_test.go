@@ -88,7 +88,7 @@ type cluster struct {
 
 func startCluster(t *testing.T) *cluster {
 	t.Parallel()
-	dir, err := os.MkdirTemp("/var/log", "nomad-") // in memory, and shared with the clients
+	dir, err := os.MkdirTemp("/var/log", "nomad-") //nolint:usetesting // it is in memory, and shared with the clients
 	must(t, err)
 	c := &cluster{t: t, dir: dir, hub: sandbox.NewHost(t, "hub")}
 	c.hub.Bridge("lan")

@@ -38,11 +38,12 @@ func (c *cluster) verdicts(j job) string {
 	if err := json.Unmarshal([]byte(got.Stdout), &fleet); err != nil {
 		c.t.Fatalf("nomad fleet: %+v", got)
 	}
-	text := fmt.Sprint("exit ", got.Code)
+	var text strings.Builder
+	text.WriteString(fmt.Sprint("exit ", got.Code))
 	for _, p := range fleet.Job.Groups[0].Clients {
-		text += fmt.Sprintf(", %s %s", p.Name, p.Verdict)
+		text.WriteString(fmt.Sprintf(", %s %s", p.Name, p.Verdict))
 	}
-	return text
+	return text.String()
 }
 
 func (c *cluster) wantVerdicts(j job, want string) {

@@ -102,7 +102,7 @@ func (r *reader) reference(n *network) {
 	case bridge && !defaultGateway && !p.AnyCase("isGateway").Bool().V:
 		r.opaque("The node is not the bridge's gateway (%s), so what lies beyond the bridge is unknown.", p.AnyCase("isGateway").Pos)
 		return
-	case unrouted && !(bridge && defaultGateway):
+	case unrouted && (!bridge || !defaultGateway):
 		r.opaque("The network gives pods no default route in some family (%s), so their flows may go by another, and are unknown.", ipam.Pos)
 		return
 	}

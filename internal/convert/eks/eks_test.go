@@ -24,11 +24,12 @@ const (
 
 // parts makes MIME of pairs of a type and a body. The first body starts on line 7.
 func parts(boundary string, pairs ...string) string {
-	text := "MIME-Version: 1.0\nContent-Type: multipart/mixed; boundary=\"" + boundary + "\"\n\n"
+	var text strings.Builder
+	text.WriteString("MIME-Version: 1.0\nContent-Type: multipart/mixed; boundary=\"" + boundary + "\"\n\n")
 	for i := 0; i < len(pairs); i += 2 {
-		text += "--" + boundary + "\nContent-Type: " + pairs[i] + "\n\n" + pairs[i+1] + "\n"
+		text.WriteString("--" + boundary + "\nContent-Type: " + pairs[i] + "\n\n" + pairs[i+1] + "\n")
 	}
-	return text + "--" + boundary + "--\n"
+	return text.String() + "--" + boundary + "--\n"
 }
 
 func zipped(text string) string {

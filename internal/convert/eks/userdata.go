@@ -126,16 +126,17 @@ func (u *userData) commands(list field.Field, packed bool) {
 	var script strings.Builder
 	line := list.Pos.Line
 	for _, item := range list.Items() {
-		command := strings.TrimSuffix(item.Node.Text, "\n")
+		var command strings.Builder
+		command.WriteString(strings.TrimSuffix(item.Node.Text, "\n"))
 		for _, arg := range item.Node.Items {
-			command += "'" + strings.ReplaceAll(arg.Text, "'", `'\''`) + "' "
+			command.WriteString("'" + strings.ReplaceAll(arg.Text, "'", `'\''`) + "' ")
 		}
 		at := item.Pos.Line
 		if strings.HasSuffix(item.Node.Text, "\n") { // a block, which starts on the next line
 			at++
 		}
-		script.WriteString(strings.Repeat("\n", max(0, at-line)) + command + "\n")
-		line = max(line, at) + strings.Count(command, "\n") + 1
+		script.WriteString(strings.Repeat("\n", max(0, at-line)) + command.String() + "\n")
+		line = max(line, at) + strings.Count(command.String(), "\n") + 1
 	}
 	u.script(shell.Text{Body: script.String(), Start: list.Pos, Packed: packed})
 }

@@ -152,16 +152,17 @@ func manifestWith(changes keys) string {
 		"subnets": "[{name: a, type: Public, cidr: 172.20.0.0/20}]",
 	}
 	maps.Copy(all, changes)
-	text := "apiVersion: kops.k8s.io/v1alpha2\nkind: Cluster\nmetadata: {name: c}\nspec:\n"
+	var text strings.Builder
+	text.WriteString("apiVersion: kops.k8s.io/v1alpha2\nkind: Cluster\nmetadata: {name: c}\nspec:\n")
 	for _, key := range slices.Sorted(maps.Keys(all)) {
 		if key != "group" {
-			text += "  " + key + ": " + all[key] + "\n"
+			text.WriteString("  " + key + ": " + all[key] + "\n")
 		}
 	}
 	if all["group"] == "" {
-		return text
+		return text.String()
 	}
-	return text + "---\napiVersion: kops.k8s.io/v1alpha2\nkind: InstanceGroup\nmetadata: {name: g}\nspec: {" + all["group"] + "}\n"
+	return text.String() + "---\napiVersion: kops.k8s.io/v1alpha2\nkind: InstanceGroup\nmetadata: {name: g}\nspec: {" + all["group"] + "}\n"
 }
 
 func TestMeanings(t *testing.T) {

@@ -75,17 +75,17 @@ func drawSpec(t *rapid.T) (base, rest string) {
 	rarely := func(choices ...string) string { return pick(append(make([]string, 2*len(choices)), choices...)...) }
 	provider := pick("aws", "aws", "aws", "gcp", "metal", "other")
 	ipv6 := provider == "aws" && rarely("yes") != ""
-	subnets := ""
+	var subnets strings.Builder
 	for i := range rapid.IntRange(1, 2).Draw(t, "subnets") {
 		cidrs := pick(fmt.Sprintf("cidrs: [10.0.%d.0/24],", i), fmt.Sprintf("cidrs: [10.0.%d.0/24, '2600:0:0:%[1]d::/64'],", i), "unnumbered: [ipv4, ipv6],")
 		if ipv6 {
 			cidrs = pick(fmt.Sprintf("cidrs: [10.0.%d.0/24, '2600:0:0:%[1]d::/64'],", i), fmt.Sprintf("cidrs: ['2600:0:0:%d::/64'], dns64: true, nat64: true,", i))
 		}
-		subnets += fmt.Sprintf("{name: s%d, %s egress: %s, egress6: %s},", i, cidrs,
-			pick("nat-gateway", "nat-gateway", "internet-gateway", "none", "unknown", "'peer:far'"), pick("egress-only", "internet-gateway", "none", "unknown"))
+		subnets.WriteString(fmt.Sprintf("{name: s%d, %s egress: %s, egress6: %s},", i, cidrs,
+			pick("nat-gateway", "nat-gateway", "internet-gateway", "none", "unknown", "'peer:far'"), pick("egress-only", "internet-gateway", "none", "unknown")))
 	}
 	base = header + fmt.Sprintf("network: {provider: %s, subnets: [%s], peers: [{name: far, cidrs: [192.168.0.0/16]}], %s}\nnodes: [{name: w, %s}]\n",
-		provider, subnets, pick("cidrs: [10.0.0.0/16],", "cidrs: [10.0.0.0/16, 10.1.0.0/16],", "")+rarely("routesPods: true,")+rarely("endpoints: [s3, sts],"),
+		provider, subnets.String(), pick("cidrs: [10.0.0.0/16],", "cidrs: [10.0.0.0/16, 10.1.0.0/16],", "")+rarely("routesPods: true,")+rarely("endpoints: [s3, sts],"),
 		rarely("publicIP: true,", "publicIP: false,")+rarely("sourceDestCheck: false,")+rarely("metadataHopLimit: 1,")+rarely("count: 1,", "count: 5,")+
 			rarely("instanceType: m5.large,")+rarely("clusterDNS: 172.30.0.10,")+map[bool]string{true: "prefixDelegation: true"}[ipv6])
 	if ipv6 {

@@ -11,11 +11,12 @@ import (
 func (m *manifest) readAdditionalRoutes() {
 	for _, s := range m.subnets {
 		for _, route := range s.Get("additionalRoutes").Items() {
-			if !route.Get("cidr").Given() || !route.Get("target").Given() {
+			switch {
+			case !route.Get("cidr").Given() || !route.Get("target").Given():
 				m.problems.Addf(route.Pos, "write it like {cidr: 10.1.0.0/16, target: pcx-0123}", "%s needs a cidr and a target", route.Path)
-			} else if s.unmanaged.IsSet() || !m.on(cluster.AWS) && m.cloud.IsSet() {
+			case s.unmanaged.IsSet() || !m.on(cluster.AWS) && m.cloud.IsSet():
 				m.ignore(route.Pos, "kOps adds routes only to the tables that it makes on AWS, and subnet %q has none", s.name)
-			} else {
+			default:
 				m.additionalRoute(s, route)
 			}
 		}

@@ -44,18 +44,19 @@ func TestRender(t *testing.T) {
 		if code != 0 || diagnostics.HasErrors() {
 			t.Fatalf("%s: exit %d, %v\n%s%s", overlay, code, diagnostics, text, errs)
 		}
-		facts := text
+		var facts strings.Builder
+		facts.WriteString(text)
 		for name, attribute := range file.Body.(*hclsyntax.Body).Attributes {
 			value, diagnostics := attribute.Expr.Value(nil)
 			encoded, err := ctyjson.SimpleJSONValue{Value: value}.MarshalJSON()
 			if diagnostics.HasErrors() || err != nil {
 				t.Fatalf("%s is no literal: %v, %v", name, diagnostics, err)
 			}
-			facts += fmt.Sprintf("%s=%s\n", name, encoded)
+			facts.WriteString(fmt.Sprintf("%s=%s\n", name, encoded))
 		}
 		for _, fact := range want {
-			if fact, absent := strings.CutPrefix(fact, "!"); strings.Contains(facts, fact) == absent {
-				t.Errorf("%s: found is %t for %s in\n%s", overlay, absent, fact, facts)
+			if fact, absent := strings.CutPrefix(fact, "!"); strings.Contains(facts.String(), fact) == absent {
+				t.Errorf("%s: found is %t for %s in\n%s", overlay, absent, fact, facts.String())
 			}
 		}
 	}

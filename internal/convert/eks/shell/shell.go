@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 
 	"mvdan.cc/sh/v3/syntax"
@@ -85,9 +86,9 @@ func (m *Machine) Write(name string, text Text) {
 }
 
 func (m *Machine) file(name string) (Text, bool) {
-	for i := len(m.Files) - 1; i >= 0; i-- {
-		if m.Files[i].Path == path.Clean(name) {
-			return m.Files[i].Text, true
+	for _, v := range slices.Backward(m.Files) {
+		if v.Path == path.Clean(name) {
+			return v.Text, true
 		}
 	}
 	return Text{}, false

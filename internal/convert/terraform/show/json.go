@@ -2,6 +2,7 @@ package show
 
 import (
 	"iter"
+	"maps"
 	"strings"
 	"unicode/utf8"
 
@@ -78,10 +79,7 @@ func (n node) get(name string) node {
 
 // index is for an object that is asked for many keys.
 func (n node) index() map[string]node {
-	byKey := map[string]node{}
-	for key, value := range n.members() {
-		byKey[key] = value
-	}
+	byKey := maps.Collect(n.members())
 	return byKey
 }
 
