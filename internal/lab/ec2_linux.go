@@ -104,14 +104,16 @@ func (l *lab) hotplug(before, after *ec2sim.ENI) error {
 	return l.err
 }
 
-// adopt gives the node the ENIs that its agent put pods on, in place of the predicted ones, and counts them.
+// adopt gives the node the ENIs that its agent stocked, in place of the predicted ones, and counts those with pods.
 func (l *lab) adopt(n *fleet.Node) (holders int) {
 	n.NICs = slices.DeleteFunc(n.NICs, isSecondaryENI)
 	for _, e := range l.ec2.ENIs() {
 		holds := slices.ContainsFunc(n.Pods, func(pod *fleet.Pod) bool {
 			return slices.ContainsFunc(pod.Addresses, func(a netip.Addr) bool { return prefixes.Contain(e.Assigned, a) })
 		})
-		if e.Instance != l.instanceID(n) || !holds && e.Device > 0 {
+		// One that only stands warm is set up too, and an IPv6 hairpin may take its address for the source.
+		stocked := slices.ContainsFunc(cluster.Families(), func(f cluster.Family) bool { return len(e.Addresses(f)) > 1 || len(e.Prefixes(f)) > 0 })
+		if e.Instance != l.instanceID(n) || !stocked && e.Device > 0 {
 			continue
 		}
 		if holds {

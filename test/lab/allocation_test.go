@@ -42,6 +42,7 @@ network:
 		"secondary addresses": {"", "families: ipv4", 15, 3},
 		"both families":       {"", "families: [ipv4, ipv6], masquerade: false", 12, 3},
 		"families left open":  {"", "masquerade: true", 15, 3},
+		"ENIs with no pods":   {", allocation: {warm: 12}", "families: [ipv4, ipv6]", 5, 1},
 		"prefixes":            {", prefixDelegation: true", "families: ipv4", 18, 1},
 		"IPv6 prefixes":       {", prefixDelegation: true", "families: ipv6", 4, 1},
 		"pod subnets":         {", podSubnets: [pods]", "families: ipv4", 10, 2},
