@@ -93,7 +93,7 @@ func TestRefusals(t *testing.T) {
 	var doubling strings.Builder
 	doubling.WriteString("a0: &a0 [x, x]\n")
 	for i := range 40 {
-		doubling.WriteString(fmt.Sprintf("a%d: &a%[1]d [*a%d, *a%[2]d]\n", i+1, i))
+		fmt.Fprintf(&doubling, "a%d: &a%[1]d [*a%d, *a%[2]d]\n", i+1, i)
 	}
 	for _, tc := range []struct {
 		name, text, want string

@@ -98,9 +98,9 @@ func (r Reading) settled() cluster.Description {
 	parts := slices.Clone(r.parts)
 	for _, u := range r.unsettled {
 		all := cluster.Merge(parts...)
-		for _, v := range slices.Backward(parts) { // its fallback may have the same place, and comes earlier
-			if v.Pos == u.at {
-				v = u.settle(all)
+		for i, part := range slices.Backward(parts) { // its fallback may have the same place, and comes earlier
+			if part.Pos == u.at {
+				parts[i] = u.settle(all)
 				break
 			}
 		}

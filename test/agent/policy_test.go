@@ -49,8 +49,8 @@ func shop(more ...string) string {
 	var text strings.Builder
 	text.WriteString(shopPolicies)
 	for _, name := range []string{"db", "web", "other"} {
-		text.WriteString(fmt.Sprintf("---\n{apiVersion: v1, kind: Pod, metadata: {name: %s, namespace: shop, uid: first, labels: {app: %[1]s}},"+
-			" spec: {containers: [{ports: [{name: sql, containerPort: %d}]}]}}\n", name, podPort))
+		fmt.Fprintf(&text, "---\n{apiVersion: v1, kind: Pod, metadata: {name: %s, namespace: shop, uid: first, labels: {app: %[1]s}},"+
+			" spec: {containers: [{ports: [{name: sql, containerPort: %d}]}]}}\n", name, podPort)
 	}
 	return text.String() + strings.Join(more, "")
 }

@@ -51,7 +51,7 @@ func runScenario(t *testing.T, path string) {
 		default:
 			flow := wantExplain(t, path, words)
 			flows = append(flows, flow)
-			expect.WriteString(fmt.Sprintf("- {from: %q, to: %q, family: %s}\n", flow.from, flow.to, flow.family))
+			fmt.Fprintf(&expect, "- {from: %q, to: %q, family: %s}\n", flow.from, flow.to, flow.family)
 		}
 	}
 	// The lab runs the flows of check, so a second file adds the wanted ones.

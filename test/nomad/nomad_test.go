@@ -39,9 +39,9 @@ func (c *cluster) verdicts(j job) string {
 		c.t.Fatalf("nomad fleet: %+v", got)
 	}
 	var text strings.Builder
-	text.WriteString(fmt.Sprint("exit ", got.Code))
+	fmt.Fprint(&text, "exit ", got.Code)
 	for _, p := range fleet.Job.Groups[0].Clients {
-		text.WriteString(fmt.Sprintf(", %s %s", p.Name, p.Verdict))
+		fmt.Fprintf(&text, ", %s %s", p.Name, p.Verdict)
 	}
 	return text.String()
 }

@@ -81,8 +81,8 @@ func drawSpec(t *rapid.T) (base, rest string) {
 		if ipv6 {
 			cidrs = pick(fmt.Sprintf("cidrs: [10.0.%d.0/24, '2600:0:0:%[1]d::/64'],", i), fmt.Sprintf("cidrs: ['2600:0:0:%d::/64'], dns64: true, nat64: true,", i))
 		}
-		subnets.WriteString(fmt.Sprintf("{name: s%d, %s egress: %s, egress6: %s},", i, cidrs,
-			pick("nat-gateway", "nat-gateway", "internet-gateway", "none", "unknown", "'peer:far'"), pick("egress-only", "internet-gateway", "none", "unknown")))
+		fmt.Fprintf(&subnets, "{name: s%d, %s egress: %s, egress6: %s},", i, cidrs,
+			pick("nat-gateway", "nat-gateway", "internet-gateway", "none", "unknown", "'peer:far'"), pick("egress-only", "internet-gateway", "none", "unknown"))
 	}
 	base = header + fmt.Sprintf("network: {provider: %s, subnets: [%s], peers: [{name: far, cidrs: [192.168.0.0/16]}], %s}\nnodes: [{name: w, %s}]\n",
 		provider, subnets.String(), pick("cidrs: [10.0.0.0/16],", "cidrs: [10.0.0.0/16, 10.1.0.0/16],", "")+rarely("routesPods: true,")+rarely("endpoints: [s3, sts],"),

@@ -52,7 +52,7 @@ func TestRender(t *testing.T) {
 			if diagnostics.HasErrors() || err != nil {
 				t.Fatalf("%s is no literal: %v, %v", name, diagnostics, err)
 			}
-			facts.WriteString(fmt.Sprintf("%s=%s\n", name, encoded))
+			fmt.Fprintf(&facts, "%s=%s\n", name, encoded)
 		}
 		for _, fact := range want {
 			if fact, absent := strings.CutPrefix(fact, "!"); strings.Contains(facts.String(), fact) == absent {

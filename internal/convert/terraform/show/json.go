@@ -79,8 +79,7 @@ func (n node) get(name string) node {
 
 // index is for an object that is asked for many keys.
 func (n node) index() map[string]node {
-	byKey := maps.Collect(n.members())
-	return byKey
+	return maps.Collect(n.members())
 }
 
 // A ruler turns offsets into positions. A plan is one long line, so it keeps a mark every few bytes, not at each line.
