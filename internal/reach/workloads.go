@@ -72,9 +72,10 @@ func isOutside(p cluster.Party) bool {
 func (w *World) Ends(flow fleet.Flow) (from, to *cluster.Workload) {
 	m := &w.Cluster.Manifests
 	from, to = m.Named(flow.From), m.Named(flow.To)
-	if flow.To.Kind == cluster.DNSParty {
+	switch flow.To.Kind {
+	case cluster.DNSParty:
 		to = w.dns
-	} else if flow.To.Kind == cluster.SelfParty {
+	case cluster.SelfParty:
 		to = from
 	}
 	return from, to
