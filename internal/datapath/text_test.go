@@ -20,6 +20,9 @@ func TestPrintedAndEncodedRulesAgree(t *testing.T) {
 
 	printed := sandbox.NewHost(t, "printed")
 	for _, table := range tables(state.Plans, state.Pods) {
+		if len(table.Chains) == 0 {
+			continue // it should not exist
+		}
 		if result := printed.Exec(sandbox.Command{Args: []string{"nft", "-f", "-"}, Stdin: table.String()}); result.Code != 0 {
 			t.Fatal(result.Stderr)
 		}

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -63,7 +64,7 @@ func TestMultusWorksWithAnyMasqueradeAndPolicy(t *testing.T) {
 			n.awaitPasses()
 
 			// Deleting a further interface takes neither the cluster's nor its policy along.
-			for last := len(echoes) - 1; last >= 0; last-- {
+			for last := range slices.Backward(echoes) {
 				for _, echo := range echoes[:last+1] {
 					reaches(t, web, echo)
 				}
