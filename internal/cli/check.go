@@ -18,6 +18,7 @@ import (
 
 // predict reads the files and plans stand-ins for the cluster that they describe.
 func (a *app) predict(paths []string, podsPerNode int) ([]input.File, *reach.World, error) {
+	collectEarly(40) // walks and trials of fixes leave much garbage, which would double a large cluster's memory
 	files, err := a.read(paths)
 	if err != nil {
 		return nil, nil, err

@@ -3,8 +3,6 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"os"
-	"runtime/debug"
 	"slices"
 	"strings"
 
@@ -118,9 +116,7 @@ func connectNomad(c *agent.Config) error {
 	if api.Unverified {
 		c.Log.Warn("NOMAD_SKIP_VERIFY is set, so whoever answers at NOMAD_ADDR gets the token")
 	}
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(40) // the heap is small, so collecting it early costs little and keeps a pass's peak down
-	}
+	collectEarly(20) // the heap is small, so this costs little and keeps a pass's peak down
 	c.Orchestrator = &nomad.Orchestrator{API: api, PoolGiven: c.Request.Pool != ""}
 	return nil
 }
