@@ -44,7 +44,7 @@ func (p Programs) provide(ctx context.Context, dir string) error {
 	if p == ReferencePlugins {
 		err = linkReference(ctx, target)
 	} else {
-		_, err = goTool(ctx, "", "build", "-o", target, "-ldflags=-s -w", ourModule+"/cmd/"+string(p))
+		_, err = goTool(ctx, "", "build", "-o", target, "-buildvcs=false", "-ldflags=-s -w", ourModule+"/cmd/"+string(p))
 	}
 	if err != nil {
 		return os.WriteFile(target+".failed", []byte(err.Error()), 0o600)

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/plumbline-cni/plumbline/internal/sandbox"
+	"github.com/plumbline-cni/plumbline/internal/version"
 )
 
 func TestInstallProvidesWhatNomadFingerprints(t *testing.T) {
@@ -51,7 +52,7 @@ func TestInstallProvidesWhatNomadFingerprints(t *testing.T) {
 		got[file.Name()] = words[slices.IndexFunc(words, regexp.MustCompile(`^v?\d`).MatchString)]
 	}
 	const theirs = sandbox.ReferenceVersion
-	want := map[string]string{"bridge": theirs, "firewall": theirs, "host-local": theirs, "loopback": theirs, "portmap": theirs, "plumbline-cni": "v0.1.0"}
+	want := map[string]string{"bridge": theirs, "firewall": theirs, "host-local": theirs, "loopback": theirs, "portmap": theirs, "plumbline-cni": "v" + version.String()}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Errorf("versions (-want +got):\n%s", diff)
 	}
