@@ -8,13 +8,17 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin:/sbin
 export CGO_ENABLED := 0
 export GOFLAGS := $(shell $(GO) env GOFLAGS) -trimpath
 
+.PHONY: build dist demo test e2e bench race lint vuln vuln-if-reachable clean
+
 # VERSION, when given, replaces the one in internal/version.
-LDFLAGS := -s -w $(if $(VERSION),-X github.com/plumbline-cni/plumbline/internal/version.version=$(VERSION))
-
-.PHONY: build demo test e2e bench race lint clean
-
 build:
-	$(GO) build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/plumbline ./cmd/plumbline-cni
+	stamp=$$(tools/stamp.sh ldflags) && $(GO) build -buildvcs=false -ldflags "$$stamp" -o bin/ ./cmd/plumbline ./cmd/plumbline-cni
+
+# Each platform's first build takes minutes. Needs GNU tar, and dpkg-deb for Linux.
+dist: export PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+dist: export DIST ?= dist
+dist:
+	tools/dist.sh
 
 demo: build
 	bin/plumbline lab examples/eni-public-no-masquerade.yaml
@@ -42,5 +46,16 @@ lint:
 	$(GO) vet -tags e2e ./...
 	$(GOLANGCI_LINT) run
 
+# Fails if the programs can call code with a known vulnerability, or if the database cannot be read.
+VULNDB ?= https://vuln.go.dev
+vuln:
+	$(GO) run golang.org/x/vuln/cmd/govulncheck@v1.10.0 -db '$(VULNDB)' ./cmd/...
+
+# For machines that may be cut off. It needs curl, and govulncheck itself judges a local copy.
+vuln-if-reachable:
+	@command -v curl >/dev/null || { echo 'this needs curl' >&2; exit 2; }
+	@if $(if $(filter file:%,$(VULNDB)),true,curl -fsSL --max-time 5 -o /dev/null '$(VULNDB:/=)/index/db.json.gz'); then $(MAKE) vuln; \
+	else echo 'govulncheck DID NOT RUN: $(VULNDB) cannot be reached, so nothing was checked for vulnerabilities' >&2; fi
+
 clean:
-	rm -rf bin .tools
+	rm -rf bin dist .tools

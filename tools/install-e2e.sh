@@ -7,7 +7,7 @@ PATH=$PATH:/usr/sbin:/sbin
 
 missing=()
 for pair in make:make gcc:gcc nft:nftables iptables:iptables ip:iproute2 conntrack:conntrack jq:jq curl:curl openssl:openssl \
-	chromium:chromium containerd:containerd runc:runc; do
+	git:git chromium:chromium containerd:containerd runc:runc; do
 	command -v "${pair%:*}" >/dev/null || missing+=("${pair#*:}")
 done
 dpkg -s busybox-static >/dev/null 2>&1 || missing+=(busybox-static)
