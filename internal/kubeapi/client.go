@@ -15,12 +15,6 @@ import (
 	"sync/atomic"
 )
 
-// The kinds of patch.
-const (
-	MergePatch     = "application/merge-patch+json"
-	StrategicPatch = "application/strategic-merge-patch+json"
-)
-
 // A Client asks one API server. Each call is one attempt, bounded only by its
 // context, and fails with an [*Error].
 type Client struct {
@@ -138,9 +132,9 @@ func (c *Client) Create(ctx context.Context, path string, object any) error {
 	return c.write(ctx, Request{Method: http.MethodPost, Path: path}, object)
 }
 
-// Patch changes the object at path, by a [MergePatch] or a [StrategicPatch].
-func (c *Client) Patch(ctx context.Context, path, kind string, patch any) error {
-	return c.write(ctx, Request{Method: http.MethodPatch, Path: path, ContentType: kind}, patch)
+// Patch changes the object at path, by a strategic merge patch.
+func (c *Client) Patch(ctx context.Context, path string, patch any) error {
+	return c.write(ctx, Request{Method: http.MethodPatch, Path: path, ContentType: "application/strategic-merge-patch+json"}, patch)
 }
 
 func (c *Client) write(ctx context.Context, r Request, body any) (err error) {

@@ -79,8 +79,8 @@ func TestARefusalKeepsItsMessageButNotTheToken(t *testing.T) {
 		w.WriteHeader(http.StatusConflict)
 		fmt.Fprintf(w, `{"message": "%s %s %s %s"}`, r.Method, r.Header.Get("Content-Type"), body, r.Header.Get("Authorization"))
 	})
-	err := client.Patch(t.Context(), "/nodes/a", kubeapi.MergePatch, []int{1})
-	if !errors.Is(err, kubeapi.Conflict) || !strings.HasSuffix(err.Error(), "PATCH application/merge-patch+json [1] Bearer [token]") {
+	err := client.Patch(t.Context(), "/nodes/a", []int{1})
+	if !errors.Is(err, kubeapi.Conflict) || !strings.HasSuffix(err.Error(), "PATCH application/strategic-merge-patch+json [1] Bearer [token]") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -23,7 +23,7 @@ func (o *Orchestrator) Publish(ctx context.Context, report agent.Report) error {
 	var err error
 	if patch := patchFor(self, report, time.Now()); patch != nil {
 		// The status subresource takes labels and annotations too, and the right to it gives none to taints.
-		err = o.api.Patch(ctx, nodesPath+"/"+o.name+"/status", kubeapi.StrategicPatch, patch)
+		err = o.api.Patch(ctx, nodesPath+"/"+o.name+"/status", patch)
 	}
 	return errors.Join(err, o.announce(ctx, refused))
 }
