@@ -7,8 +7,8 @@ import (
 	"github.com/plumbline-cni/plumbline/internal/prefixes"
 )
 
-// A Profile says how a dataplane's defaults and behaviour differ. All that
-// Plumbline knows of a dataplane is here; no other code asks for one by name.
+// A Profile says how a dataplane's defaults and behaviour differ. Only
+// code that reads or spells a tool's own settings asks for a dataplane by name.
 type Profile struct {
 	// Ours is set for the dataplane that Plumbline itself applies to nodes.
 	Ours bool
@@ -28,6 +28,8 @@ type Profile struct {
 	IPv6NeedsPrefixes bool
 	// StandsAlone is set if it shares a node with no other CNI, not even Multus.
 	StandsAlone bool
+	// NoTunnel is set if it cannot build a tunnel.
+	NoTunnel bool
 	// NoPolicy is set if it cannot enforce NetworkPolicy.
 	NoPolicy bool
 	// LearnsRanges is set if running nodes take routes to blocks in a pod range that is added later.
@@ -86,7 +88,7 @@ func (d Dataplane) Profile() Profile {
 	case Flannel:
 		p.link, p.ipv6Masquerade, p.VXLANPort, p.NoPolicy = Bridge, ipv6On, 8472, true
 	case Kubenet:
-		p.routing, p.link, p.StandsAlone, p.NoPolicy = Direct, Bridge, true, true
+		p.routing, p.link, p.StandsAlone, p.NoTunnel, p.NoPolicy = Direct, Bridge, true, true, true
 	case AmazonVPC:
 		p.addresses, p.sparesNetwork, p.ipv4Egress, p.options = AWSENI, true, true, amazonVPCOptions
 		p.IPv6NeedsPrefixes, p.optionCase = true, upperCaseVariable

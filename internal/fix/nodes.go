@@ -20,7 +20,7 @@ func tunnel(s *scope) []*proposal {
 	untunnelled := func(pool *cluster.Pool) bool {
 		return slices.ContainsFunc(s.families, func(f cluster.Family) bool { return pool.Pods.Routing.Of(f).V != cluster.Tunnelled })
 	}
-	tunnelless := func(pool *cluster.Pool) bool { return pool.Pods.Dataplane.V == cluster.Kubenet }
+	tunnelless := func(pool *cluster.Pool) bool { return pool.Pods.Dataplane.V.Profile().NoTunnel }
 	if !slices.ContainsFunc(pools, untunnelled) || slices.ContainsFunc(pools, tunnelless) {
 		return nil
 	}
