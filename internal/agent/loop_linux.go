@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/plumbline-cni/plumbline/internal/cluster"
 	"github.com/plumbline-cni/plumbline/internal/datapath"
 	"github.com/plumbline-cni/plumbline/internal/discover"
 	"github.com/plumbline-cni/plumbline/internal/enforce"
@@ -207,7 +208,7 @@ func (l *loop) membersPass() bool {
 	if len(changes) > 0 {
 		done, err := l.patch(changes)
 		if err != nil {
-			l.Log.Warn("cannot change the members alone; going over the whole node", "error", oneLine(err))
+			l.Log.Warn("cannot change the members alone; going over the whole node", "error", cluster.OneLine(err))
 		}
 		if !done || err != nil {
 			return false

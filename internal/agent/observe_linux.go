@@ -76,7 +76,7 @@ func (l *loop) observe(ctx context.Context, broken error) (mended []string) {
 	if unready == nil {
 		l.status.observed(c, "")
 	} else {
-		l.status.observed(c, oneLine(unready))
+		l.status.observed(c, cluster.OneLine(unready))
 	}
 	l.post()
 	return found.Mended

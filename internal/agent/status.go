@@ -5,7 +5,6 @@ import (
 	"log/slog"
 	"net/http"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -13,6 +12,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/plumbline-cni/plumbline/internal/cluster"
 )
 
 // A part is something that can fail while the rest goes on.
@@ -99,7 +100,7 @@ func (s *status) outcome(p part, err error) {
 	}
 	s.errors.WithLabelValues(p.name).Inc()
 	s.failing.WithLabelValues(p.name).Set(1)
-	if text := oneLine(err); text != last {
+	if text := cluster.OneLine(err); text != last {
 		s.failures[p] = text
 		s.log.Error(p.failed, "error", text)
 	}
@@ -112,10 +113,6 @@ func (s *status) forget(p part) {
 	if _, failed := s.failures[p]; failed {
 		s.failures[p] = ""
 	}
-}
-
-func oneLine(err error) string {
-	return strings.NewReplacer("\n\t", ": ", "\n", "; ").Replace(err.Error())
 }
 
 func (s *status) passed(kind string, took time.Duration) {

@@ -25,6 +25,11 @@ func (p Problem) Error() string {
 	return text
 }
 
+// OneLine puts an error and the remedies below it on one line, for a log or a status.
+func OneLine(err error) string {
+	return strings.NewReplacer("\n\t", ": ", "\n", "; ").Replace(err.Error())
+}
+
 // Problems gathers all that is wrong with the input, so that it is told at once.
 type Problems []Problem
 

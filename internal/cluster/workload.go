@@ -83,7 +83,7 @@ func (m *Manifests) Workload(name string) (*Workload, error) {
 	if near, found := spelling.Closest(name, all); len(all) > mostShown && found {
 		hint = fmt.Sprintf("did you mean %q?", near)
 	} else if len(all) > mostShown {
-		hint = fmt.Sprintf("the files hold %s and %d more", strings.Join(all[:mostShown], ", "), len(all)-mostShown)
+		hint = "the files hold " + spelling.Abridge(all, mostShown)
 	}
 	return nil, fmt.Errorf("there is no workload %q: %s", name, hint)
 }

@@ -68,14 +68,14 @@ func describeNetwork(n *plan.Network) []string {
 func describeLinks(p *plan.Node) []string {
 	var lines []string
 	for _, u := range p.Uplinks {
-		lines = append(lines, fmt.Sprintf("%s: up, mtu %d, %s", u.Name, u.MTU, prefixes.Join(singles(u.Addresses))))
+		lines = append(lines, fmt.Sprintf("%s: up, mtu %d, %s", u.Name, u.MTU, prefixes.Join(prefixes.Singles(u.Addresses))))
 	}
 	if n := &p.Network; n.Link == cluster.Bridge {
 		lines = append(lines, fmt.Sprintf("%s: bridge, mtu %d, %s", BridgeName(n.Name), n.MTU, prefixes.Join(bridgeAddresses(n))))
 	}
 	if t := p.Tunnel; t != nil {
 		lines = append(lines, fmt.Sprintf("%s: vxlan id %d, port %d, local %s, mtu %d, %s",
-			plan.TunnelLink, t.VNI, t.Port, t.Local, t.MTU, prefixes.Join(singles(t.Addresses))))
+			plan.TunnelLink, t.VNI, t.Port, t.Local, t.MTU, prefixes.Join(prefixes.Singles(t.Addresses))))
 		for _, r := range t.Remotes {
 			lines = append(lines, fmt.Sprintf("  %s at %s, %s, next hops %v", r.Name, r.Underlay, tunnelMAC(r.Underlay), r.NextHops))
 		}

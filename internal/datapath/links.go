@@ -133,14 +133,6 @@ func (a *applier) addresses(link netlink.Link, want []netip.Prefix, stale func(n
 func always(netip.Prefix, netlink.Addr) bool { return true }
 func never(netip.Prefix, netlink.Addr) bool  { return false }
 
-func singles(addrs []netip.Addr) []netip.Prefix {
-	out := make([]netip.Prefix, len(addrs))
-	for i, a := range addrs {
-		out[i] = prefixes.Single(a)
-	}
-	return out
-}
-
 func (a *applier) uplink(u plan.Uplink) error {
 	link, err := a.route.Need(u.Name)
 	if err != nil {
@@ -149,14 +141,14 @@ func (a *applier) uplink(u plan.Uplink) error {
 	if err := a.raise(link, u.MTU); err != nil {
 		return err
 	}
-	return a.addresses(link, singles(u.Addresses), never)
+	return a.addresses(link, prefixes.Singles(u.Addresses), never)
 }
 
 func uplinkAddresses(plans []*plan.Node) map[string][]netip.Prefix {
 	out := map[string][]netip.Prefix{}
 	for _, p := range plans {
 		for _, u := range p.Uplinks {
-			out[u.Name] = append(out[u.Name], singles(u.Addresses)...)
+			out[u.Name] = append(out[u.Name], prefixes.Singles(u.Addresses)...)
 		}
 	}
 	return out

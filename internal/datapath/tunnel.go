@@ -12,6 +12,7 @@ import (
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
 	"github.com/plumbline-cni/plumbline/internal/plan"
+	"github.com/plumbline-cni/plumbline/internal/prefixes"
 )
 
 // tunnelMAC follows from a node's address, so nodes need not tell each other.
@@ -37,7 +38,7 @@ func (a *applier) tunnel(t *plan.Tunnel) error {
 	if err := a.ensure(nodeSide(plan.TunnelLink, has(cluster.IPv4), has(cluster.IPv6))...); err != nil {
 		return err
 	}
-	if err := a.addresses(link, singles(t.Addresses), always); err != nil {
+	if err := a.addresses(link, prefixes.Singles(t.Addresses), always); err != nil {
 		return err
 	}
 	var underlays, hops []neighbor

@@ -3,12 +3,13 @@ package diff
 import (
 	"fmt"
 	"slices"
-	"strings"
+	"strconv"
 
 	"github.com/plumbline-cni/plumbline/internal/check"
 	"github.com/plumbline-cni/plumbline/internal/cluster"
 	"github.com/plumbline-cni/plumbline/internal/fleet"
 	"github.com/plumbline-cni/plumbline/internal/reach"
+	"github.com/plumbline-cni/plumbline/internal/spelling"
 )
 
 // A ledger gathers a change's findings, one for each cause.
@@ -100,19 +101,14 @@ func (l *ledger) replacements(settings []Setting) {
 }
 
 func poolsOf(names []string) string {
-	const shown = 3
-	var quoted []string
-	for _, name := range names[:min(shown, len(names))] {
-		quoted = append(quoted, fmt.Sprintf("%q", name))
+	quoted := make([]string, len(names))
+	for i, name := range names {
+		quoted[i] = strconv.Quote(name)
 	}
-	switch {
-	case len(names) == 1:
+	if len(names) == 1 {
 		return "pool " + quoted[0]
-	case len(names) > shown:
-		return fmt.Sprintf("pools %s and %d more", strings.Join(quoted, ", "), len(names)-shown)
-	default:
-		return "pools " + strings.Join(quoted, ", ")
 	}
+	return "pools " + spelling.Abridge(quoted, 3)
 }
 
 func (l *ledger) findings() []check.Finding {

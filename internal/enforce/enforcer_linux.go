@@ -8,10 +8,10 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
+	"github.com/plumbline-cni/plumbline/internal/cluster"
 	"github.com/plumbline-cni/plumbline/internal/datapath"
 	"github.com/plumbline-cni/plumbline/internal/host"
 	"github.com/plumbline-cni/plumbline/internal/ipam"
@@ -108,11 +108,7 @@ func (e *Enforcer) Stop() {
 }
 
 func (e *Enforcer) logBad(p Policy) {
-	e.Log.Error("cannot read a NetworkPolicy; it allows nothing to the pods that it selects", "policy", p.String(), "error", oneLine(p.Problems.Err()))
-}
-
-func oneLine(err error) string {
-	return strings.NewReplacer("\n\t", ": ", "\n", "; ").Replace(err.Error())
+	e.Log.Error("cannot read a NetworkPolicy; it allows nothing to the pods that it selects", "policy", p.String(), "error", cluster.OneLine(p.Problems.Err()))
 }
 
 // Update implements [Feed]. A burst is merged into one transaction.
@@ -274,7 +270,7 @@ func (e *Enforcer) admit(veth string) error {
 		return errors.New("the runtime does not say which pod this is: pass K8S_POD_NAMESPACE and K8S_POD_NAME in CNI_ARGS")
 	}
 	if err := e.Source.Confirm(ctx, lease.Workload.Namespace); err != nil {
-		return errors.New(oneLine(err))
+		return errors.New(cluster.OneLine(err))
 	}
 	for {
 		passed, err := e.tryAdmit(veth, lease.Workload)
@@ -285,7 +281,7 @@ func (e *Enforcer) admit(veth string) error {
 		case <-passed:
 			time.Sleep(10 * time.Millisecond) // or two pods that wait would keep waking each other
 		case <-ctx.Done():
-			return errors.New(oneLine(err))
+			return errors.New(cluster.OneLine(err))
 		}
 	}
 }

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/aws/smithy-go"
+
+	"github.com/plumbline-cni/plumbline/internal/cluster"
 )
 
 // A cause is why the pool cannot grow. Its text is in pods' errors and in a metric's label.
@@ -55,7 +57,7 @@ func faultOf(err error) *fault {
 	if f, ok := errors.AsType[*fault](err); ok {
 		return f
 	}
-	return &fault{cause: otherError, text: strings.ReplaceAll(err.Error(), "\n\t", ": ")}
+	return &fault{cause: otherError, text: cluster.OneLine(err)}
 }
 
 func codeOf(err error) string {

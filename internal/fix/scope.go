@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"github.com/plumbline-cni/plumbline/internal/check"
 	"github.com/plumbline-cni/plumbline/internal/cluster"
@@ -12,6 +11,7 @@ import (
 	"github.com/plumbline-cni/plumbline/internal/input"
 	"github.com/plumbline-cni/plumbline/internal/prefixes"
 	"github.com/plumbline-cni/plumbline/internal/reach"
+	"github.com/plumbline-cni/plumbline/internal/spelling"
 )
 
 // A site is the cluster that was checked, and how its files were written.
@@ -184,14 +184,4 @@ func naming[T any](noun string, items []T, name func(T) string) string {
 }
 
 // abridge keeps a summary to a line; the patch has the whole list.
-func abridge[T any](items []T) string {
-	const shown = 4
-	var words []string
-	for _, item := range items[:min(len(items), shown)] {
-		words = append(words, fmt.Sprint(item))
-	}
-	if len(items) > shown {
-		return fmt.Sprintf("%s and %d more", strings.Join(words, ", "), len(items)-shown)
-	}
-	return strings.Join(words, ", ")
-}
+func abridge[T any](items []T) string { return spelling.Abridge(items, 4) }

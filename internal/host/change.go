@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"github.com/plumbline-cni/plumbline/internal/datapath"
 	"github.com/plumbline-cni/plumbline/internal/ipam"
 	"github.com/plumbline-cni/plumbline/internal/plan"
 	"github.com/plumbline-cni/plumbline/internal/prefixes"
+	"github.com/plumbline-cni/plumbline/internal/spelling"
 )
 
 // An InUseError refuses a change that running pods would not survive.
@@ -23,12 +23,7 @@ type InUseError struct {
 }
 
 func (e *InUseError) Error() string {
-	const shown = 5
-	names := strings.Join(e.Pods[:min(shown, len(e.Pods))], ", ")
-	if more := len(e.Pods) - shown; more > 0 {
-		names += fmt.Sprintf(" and %d more", more)
-	}
-	return fmt.Sprintf("cannot %s while pods run here (%s): drain the node first", e.Change, names)
+	return fmt.Sprintf("cannot %s while pods run here (%s): drain the node first", e.Change, spelling.Abridge(e.Pods, 5))
 }
 
 func inUse(change string, pods []*ipam.Lease) error {

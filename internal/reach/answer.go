@@ -2,13 +2,12 @@ package reach
 
 import (
 	"fmt"
-	"net/netip"
 	"slices"
-	"strings"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
 	"github.com/plumbline-cni/plumbline/internal/fleet"
 	"github.com/plumbline-cni/plumbline/internal/prefixes"
+	"github.com/plumbline-cni/plumbline/internal/spelling"
 )
 
 // An Answer is what becomes of a flow.
@@ -138,12 +137,12 @@ func traits() []trait {
 		}
 		return map[bool]string{true: "the primary ENI", false: "secondary ENIs"}[prefixes.Contain(h.Node.NICs[0].Assigned, h.Pod.Addresses[0])]
 	})
-	add("", func(h fleet.Host, _ Trip) string { return abridgeRanges(h.Stands) })
+	add("", func(h fleet.Host, _ Trip) string { return abridge(h.Stands) })
 	add(" pods in blocks like", func(h fleet.Host, _ Trip) string {
 		if h.Pod == nil {
 			return ""
 		}
-		return abridgeRanges(h.Node.Blocks)
+		return abridge(h.Node.Blocks)
 	})
 	return append(list, trait{"between pools", func(t Trip) string {
 		if t.From.Node == nil || t.To.Node == nil {
@@ -153,18 +152,4 @@ func traits() []trait {
 	}})
 }
 
-func abridgeRanges(ranges []netip.Prefix) string {
-	texts := make([]string, len(ranges))
-	for i, r := range ranges {
-		texts[i] = r.String()
-	}
-	return abridge(texts)
-}
-
-func abridge(words []string) string {
-	const shown = 4
-	if len(words) > shown {
-		return fmt.Sprintf("%s and %d more", strings.Join(words[:shown], ", "), len(words)-shown)
-	}
-	return strings.Join(words, ", ")
-}
+func abridge[T any](items []T) string { return spelling.Abridge(items, 4) }

@@ -1,4 +1,4 @@
-// Package spelling helps a person from a mistyped word to the right one.
+// Package spelling offers words to a person: the one that they mistyped, or the first few of a list.
 package spelling
 
 import (
@@ -34,4 +34,17 @@ func Hint(word string, choices []string) string {
 		return fmt.Sprintf("did you mean %q? (choices: %s)", near, list)
 	}
 	return "use one of: " + list
+}
+
+// Abridge lists the first few items, and counts the rest.
+func Abridge[T any](items []T, shown int) string {
+	words := make([]string, min(len(items), shown))
+	for i := range words {
+		words[i] = fmt.Sprint(items[i])
+	}
+	text := strings.Join(words, ", ")
+	if more := len(items) - shown; more > 0 {
+		text += fmt.Sprintf(" and %d more", more)
+	}
+	return text
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/plumbline-cni/plumbline/internal/agent"
 	"github.com/plumbline-cni/plumbline/internal/cluster"
 	"github.com/plumbline-cni/plumbline/internal/report"
+	"github.com/plumbline-cni/plumbline/internal/spelling"
 )
 
 // Text writes the fleet for people.
@@ -45,7 +46,7 @@ func (f *Fleet) Text(w io.Writer) {
 		for _, d := range f.Differences {
 			setting := d.Setting
 			for _, share := range d.Values {
-				rows, setting = append(rows, []string{setting, cmp.Or(share.Value, "-"), some(share.Clients)}), ""
+				rows, setting = append(rows, []string{setting, cmp.Or(share.Value, "-"), spelling.Abridge(share.Clients, 8)}), ""
 			}
 		}
 		report.Table(w, rows)
@@ -73,14 +74,4 @@ func (g *Group) text(w io.Writer, job string) {
 	case !g.Has(Works) && !g.Has(Unknown):
 		fmt.Fprintln(w, "No client can take it.")
 	}
-}
-
-// some names the first few. The JSON form has them all.
-func some(names []string) string {
-	const shown = 8
-	text := strings.Join(names[:min(shown, len(names))], ", ")
-	if more := len(names) - shown; more > 0 {
-		text += fmt.Sprintf(" and %d more", more)
-	}
-	return text
 }

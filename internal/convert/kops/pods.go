@@ -62,7 +62,7 @@ func (m *manifest) chooseProvider() provider {
 			m.assume("The CNI at %s is taken to be Multus. kOps 1.32 and later refuse it beside another provider.", p.Pos)
 		case p.dataplane != cluster.OtherDataplane && p.dataplane != chosen.dataplane:
 			// Left to the checker, which says why two cannot share a node.
-			addNew(&m.out.Pods.Alongside, cluster.At(cluster.Companion(p.dataplane), p.Pos))
+			field.AddNew(&m.out.Pods.Alongside, cluster.At(cluster.Companion(p.dataplane), p.Pos))
 		default:
 			m.problems.Addf(p.Pos, "keep one", "%s is a second networking provider, beside %s", p.Path, chosen.Path)
 		}

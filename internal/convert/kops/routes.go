@@ -47,8 +47,8 @@ func (m *manifest) additionalRoute(s subnet, route field.Field) {
 			out.NAT64 = cluster.At(true, route.Pos)
 		case hasPrefix(target.V, "pcx-", "tgw-", "i-"):
 			peer := m.peer(target, route.Pos)
-			addNew(&peer.CIDRs, cidr)
-			addNew(&peer.Subnets, cluster.At(other.name, route.Pos))
+			field.AddNew(&peer.CIDRs, cidr)
+			field.AddNew(&peer.Subnets, cluster.At(other.name, route.Pos))
 		default:
 			m.assume("The additional route at %s is not modelled: %s is taken to go the subnet's usual way out.", route.Pos, cidr.V)
 		}
@@ -73,10 +73,4 @@ func (m *manifest) peer(name cluster.Value[string], pos cluster.Pos) *cluster.Pe
 		i, *peers = len(*peers), append(*peers, cluster.Peer{Pos: pos, Name: name})
 	}
 	return &(*peers)[i]
-}
-
-func addNew[T comparable](list *cluster.List[T], v cluster.Value[T]) {
-	if !slices.Contains(list.Values(), v.V) {
-		*list = field.ListOf(append(list.Items, v)...)
-	}
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
+	"github.com/plumbline-cni/plumbline/internal/convert/field"
 	"github.com/plumbline-cni/plumbline/internal/convert/terraform/show"
 	"github.com/plumbline-cni/plumbline/internal/prefixes"
 )
@@ -61,7 +62,7 @@ func newAWS(r *reader) *awsNetwork {
 	n.newVPCs = map[show.Module][]*show.Resource{}
 	note := func(vpc *show.Resource, cidr show.Attr) {
 		if list := n.ranges[vpc]; vpc != nil {
-			addNew(&list, cidr.Prefix())
+			field.AddNew(&list, cidr.Prefix())
 			n.ranges[vpc] = list
 		}
 	}

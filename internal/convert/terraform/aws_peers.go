@@ -8,6 +8,7 @@ import (
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
 	"github.com/plumbline-cni/plumbline/internal/convert/awsvpc"
+	"github.com/plumbline-cni/plumbline/internal/convert/field"
 	"github.com/plumbline-cni/plumbline/internal/convert/terraform/show"
 	"github.com/plumbline-cni/plumbline/internal/prefixes"
 )
@@ -46,7 +47,7 @@ func (n *awsNetwork) describeWays() {
 			if u := all.of(w, source.Pos); source.Unknown {
 				u.doubt(source.Pos)
 			} else if !u.subnets.Unknown {
-				add(&u.subnets, cluster.At(n.out.Network.Subnets[i].Name.V, source.Pos))
+				field.Add(&u.subnets, cluster.At(n.out.Network.Subnets[i].Name.V, source.Pos))
 			}
 		}
 	}
@@ -166,7 +167,7 @@ func (n *awsNetwork) routesBack() map[*show.Resource]cluster.List[netip.Prefix] 
 					if len(list.Items) == 0 {
 						list.Source = r.to.Source
 					}
-					addNew(&list, r.to)
+					field.AddNew(&list, r.to)
 				}
 			}
 		}
@@ -223,7 +224,7 @@ func (n *awsNetwork) describeEndpoints(all uses, untold cluster.Pos) {
 		out := cluster.Endpoint{Pos: e.Pos(), Name: name, Type: cluster.At(cluster.InterfaceEndpoint, e.Get("vpc_endpoint_type").Pos())}
 		for _, s := range e.Get("subnet_ids").Link(awsSubnet).Resources {
 			if i, ours := n.index[s]; ours {
-				add(&out.Subnets, cluster.At(n.out.Network.Subnets[i].Name.V, e.Get("subnet_ids").Pos()))
+				field.Add(&out.Subnets, cluster.At(n.out.Network.Subnets[i].Name.V, e.Get("subnet_ids").Pos()))
 			}
 		}
 		switch dns := e.Get("private_dns_enabled"); {

@@ -122,7 +122,7 @@ func (e *eksReader) subnetsAt(ids show.Attr, of *show.Resource) cluster.List[str
 			first = subnet
 		}
 		certain = certain && (!link.Choice || subnet.Egress.V == first.Egress.V && subnet.Egress6.V == first.Egress6.V)
-		add(&list, cluster.At(subnet.Name.V, ids.Pos()))
+		field.Add(&list, cluster.At(subnet.Name.V, ids.Pos()))
 	}
 	switch {
 	case !certain:

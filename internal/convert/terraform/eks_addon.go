@@ -99,7 +99,7 @@ func (e *eksReader) podSubnets(byZone field.Field, at cluster.Pos) cluster.List[
 	for _, entry := range byZone.Entries() {
 		if i := slices.IndexFunc(e.subnets, func(s *show.Resource) bool { return s.Get("id").Given() && s.Get("id").Is(entry.Value.TextOf("id")) }); i >= 0 {
 			zones[subnets[i].Zone.V] = true
-			addNew(&list, cluster.At(subnets[i].Name.V, at))
+			field.AddNew(&list, cluster.At(subnets[i].Name.V, at))
 		}
 	}
 	served := map[string]bool{}

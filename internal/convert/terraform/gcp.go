@@ -85,10 +85,10 @@ func (g *gcpReader) describe(network, used *show.Resource) {
 		subnet := g.subnet(s, names[s], out)
 		n.Subnets = append(n.Subnets, subnet)
 		for _, p := range rangesOf(s) {
-			add(&n.CIDRs, p)
+			field.Add(&n.CIDRs, p)
 		}
 		if access := s.Get("private_ip_google_access"); access.Is("true") && (used == nil || s == used || private.IsSet()) {
-			add(&private, cluster.At(subnet.Name.V, access.Pos()))
+			field.Add(&private, cluster.At(subnet.Name.V, access.Pos()))
 		}
 	}
 	if private.IsSet() {
@@ -103,9 +103,9 @@ func (g *gcpReader) describe(network, used *show.Resource) {
 // rangesOf lists a subnetwork's primary and secondary ranges.
 func rangesOf(s *show.Resource) []cluster.Value[netip.Prefix] {
 	var list cluster.List[netip.Prefix]
-	addNew(&list, s.Get("ip_cidr_range").Prefix())
+	field.AddNew(&list, s.Get("ip_cidr_range").Prefix())
 	for _, r := range s.Get("secondary_ip_range").Items() {
-		addNew(&list, r.Get("ip_cidr_range").Prefix())
+		field.AddNew(&list, r.Get("ip_cidr_range").Prefix())
 	}
 	return list.Items
 }
@@ -223,7 +223,7 @@ func (g *gcpReader) applyNAT(s *show.Resource, subnet *cluster.Subnet) {
 			return
 		}
 		take := func(p cluster.Value[netip.Prefix]) {
-			if addNew(&sources, moved(p, at)); !p.IsSet() {
+			if field.AddNew(&sources, moved(p, at)); !p.IsSet() {
 				doubt = doubt.Or(at)
 			}
 		}
@@ -268,7 +268,7 @@ func (g *gcpReader) readPeers() {
 	note := func(peer *show.Resource, cidrs ...cluster.Value[netip.Prefix]) {
 		list := ranges[peer]
 		for _, p := range cidrs {
-			addNew(&list, p)
+			field.AddNew(&list, p)
 		}
 		ranges[peer] = list
 	}

@@ -108,8 +108,8 @@ func (g *gkeReader) podRanges(at cluster.Pos, ranges ...cluster.Value[netip.Pref
 		return list
 	}
 	for _, p := range ranges {
-		if addNew(&list, p); network.IsSet() && !g.routesBased() {
-			addNew(network, p)
+		if field.AddNew(&list, p); network.IsSet() && !g.routesBased() {
+			field.AddNew(network, p)
 		}
 	}
 	if families := g.out.Pods.Families; len(families.Items) > 1 {
@@ -117,7 +117,7 @@ func (g *gkeReader) podRanges(at cluster.Pos, ranges ...cluster.Value[netip.Pref
 		if g.subnet.Get("ipv6_access_type").Is("INTERNAL") {
 			standIn = netip.MustParsePrefix("fd20:0:fe00::/48")
 		}
-		add(&list, cluster.Value[netip.Prefix]{V: standIn, Source: cluster.Source{Pos: families.Pos, Origin: cluster.Assumed}})
+		field.Add(&list, cluster.Value[netip.Prefix]{V: standIn, Source: cluster.Source{Pos: families.Pos, Origin: cluster.Assumed}})
 		g.assume("GKE picks the pods' IPv6 range; %s stands in for it.", standIn)
 	}
 	return list

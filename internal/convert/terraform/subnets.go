@@ -21,26 +21,12 @@ func egressAt(kind cluster.EgressKind, at cluster.Pos) cluster.Value[cluster.Egr
 	return cluster.At(cluster.Egress{Kind: kind}, at)
 }
 
-func add[T any](list *cluster.List[T], v cluster.Value[T]) {
-	if !list.IsSet() {
-		list.Source = v.Source
-	}
-	list.Items = append(list.Items, v)
-}
-
-// addNew is for short lists. It passes over a value that is unset.
-func addNew[T comparable](list *cluster.List[T], v cluster.Value[T]) {
-	if v.IsSet() && !slices.ContainsFunc(list.Items, func(have cluster.Value[T]) bool { return have.V == v.V }) {
-		add(list, v)
-	}
-}
-
 // number gives the subnet its range in the family, or marks it as having one that is not told.
 func number(s *cluster.Subnet, f cluster.Family, cidr cluster.Value[netip.Prefix], at cluster.Pos) {
 	if cidr.IsSet() && cluster.FamilyOf(cidr.V.Addr()) == f {
-		add(&s.CIDRs, cidr)
+		field.Add(&s.CIDRs, cidr)
 	} else {
-		addNew(&s.Unnumbered, cluster.DefaultAt(f, at))
+		field.AddNew(&s.Unnumbered, cluster.DefaultAt(f, at))
 	}
 }
 
@@ -82,7 +68,7 @@ func (r *reader) coverSubnets() {
 		taken = append(taken, s.CIDRs.Values()...)
 		for _, p := range s.CIDRs.Items {
 			if _, held := own.Longest(p.V.Addr()); !held && slices.Contains(given, cluster.FamilyOf(p.V.Addr())) {
-				add(&n.CIDRs, p)
+				field.Add(&n.CIDRs, p)
 			}
 		}
 		if slices.Contains(s.Unnumbered.Values(), cluster.IPv4) {

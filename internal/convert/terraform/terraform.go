@@ -13,6 +13,7 @@ import (
 	"github.com/plumbline-cni/plumbline/internal/cluster"
 	"github.com/plumbline-cni/plumbline/internal/convert"
 	"github.com/plumbline-cni/plumbline/internal/convert/terraform/show"
+	"github.com/plumbline-cni/plumbline/internal/spelling"
 )
 
 // Formats lists what the package reads.
@@ -107,18 +108,9 @@ func (r *reader) choose(wanted, what string, all []*show.Resource) *show.Resourc
 			others = append(others, fmt.Sprintf("%q", names[other].V))
 		}
 		r.remark(cluster.ClusterUnchecked, all[1].Pos(), "only %s %q is checked, and not %s: to check another, add a spec with its name as `name`",
-			what, names[chosen].V, some(others))
+			what, names[chosen].V, spelling.Abridge(others, 5))
 	}
 	return chosen
-}
-
-// some lists the first few.
-func some(items []string) string {
-	const most = 5
-	if len(items) > most {
-		return fmt.Sprintf("%s and %d more", strings.Join(items[:most], ", "), len(items)-most)
-	}
-	return strings.Join(items, ", ")
 }
 
 // uniqueNames calls each resource by the first of the attributes that it has, else by its label, and by its address where those collide.
