@@ -24,7 +24,7 @@ func (r *Result) Has(least Severity) bool {
 
 // Predict places and plans stand-ins for the cluster's nodes. An error about the input is a [cluster.Problems].
 func Predict(c *cluster.Cluster, podsPerNode int) (*reach.World, error) {
-	if err := checkIgnores(c.Ignore); err != nil {
+	if err := KnownIgnores(c.Ignore); err != nil {
 		return nil, err
 	}
 	f, err := fleet.New(c, podsPerNode)
@@ -103,7 +103,8 @@ func ignore(findings []Finding, entries []cluster.Ignore) {
 	}
 }
 
-func checkIgnores(entries []cluster.Ignore) error {
+// KnownIgnores refuses the entries that name no kind of finding.
+func KnownIgnores(entries []cluster.Ignore) error {
 	var problems cluster.Problems
 	for _, entry := range entries {
 		if _, err := Describe(entry.ID.V); err != nil {

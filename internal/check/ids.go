@@ -53,3 +53,31 @@ const (
 	RolloutMTUMismatch   ID = "rollout-mtu-mismatch"
 	RolloutUnknown       ID = "rollout-unknown"
 )
+
+// The findings of doctor.
+const (
+	BridgeCoversRange  ID = "bridge-covers-range"
+	BridgeNetfilterOff ID = "bridge-netfilter-off"
+	CNIFileHidden      ID = "cni-file-hidden"
+	CNIFileInvalid     ID = "cni-file-invalid"
+	CNIFileMissing     ID = "cni-file-missing"
+	CNIFileRenamed     ID = "cni-file-renamed"
+	ConntrackFull      ID = "conntrack-nearly-full"
+	ForwardDropped     ID = "forward-dropped"
+	ForwardingOff      ID = "forwarding-off"
+	KernelDrift        ID = "kernel-drift"
+	KernelLacksFeature ID = "kernel-lacks-feature"
+	KubeletDNS         ID = "kubelet-dns-differs"
+	KubeletNodeIP      ID = "kubelet-node-ip-differs"
+	MasqueradeNoLink   ID = "masquerade-link-missing"
+	MTUAbovePath       ID = "mtu-above-path"
+	NATOverridden      ID = "nat-overridden"
+	NotInspected       ID = "not-inspected"
+	PluginMissing      ID = "plugin-missing"
+	PoolFull           ID = "pool-nearly-full"
+	PortWithoutHairpin ID = "port-without-hairpin"
+	SpecDrift          ID = "spec-drift"
+	StaleLease         ID = "stale-lease"
+	StalePortMap       ID = "stale-port-map"
+	StrictRPFilter     ID = "rp-filter-strict"
+)

@@ -47,6 +47,7 @@ func Chapters() []Chapter {
 		{"Settings that stop Cilium's agent", ciliumKinds()},
 		{"Faults in other tools' files", remarkKinds()},
 		{"Findings of diff and lab", changeKinds()},
+		{"Faults of a live node, from doctor", doctorKinds()},
 	}
 }
 

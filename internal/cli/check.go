@@ -51,8 +51,14 @@ func predictFiles(files []input.File, podsPerNode int) (*reach.World, error) {
 	return check.Predict(c, podsPerNode)
 }
 
+func addFailOn(cmd *cobra.Command) *choice {
+	failOn := &choice{string(check.Error), []string{string(check.Error), string(check.Warning)}}
+	cmd.Flags().Var(failOn, "fail-on", "the least severity that exits 1: error or warning")
+	return failOn
+}
+
 func checkCommand(a *app) *cobra.Command {
-	failOn := choice{string(check.Error), []string{string(check.Error), string(check.Warning)}}
+	var failOn *choice
 	cmd := &cobra.Command{
 		Use:   "check FILE...",
 		Short: "Predict every flow, and report those that are broken or unknown",
@@ -83,7 +89,7 @@ A fix is a patch that was tried on the model: save it, and give it as the last f
 			return nil
 		},
 	}
-	cmd.Flags().Var(&failOn, "fail-on", "the least severity that exits 1: error or warning")
+	failOn = addFailOn(cmd)
 	return a.offerAWS(cmd)
 }
 

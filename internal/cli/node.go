@@ -66,17 +66,22 @@ running pods; a change that needs them replaced is refused while they run.`,
 			return a.undiscovered(a.tellOutcome(node.Up(cmd.Context(), f.request)))
 		},
 	}
+	cmd.Flags().BoolVar(&f.request.DryRun, "dry-run", false, "print the plan and change nothing")
+	cmd.Flags().BoolVar(&f.request.StandIn, "stand-in", false, "play another dataplane with ours, as the lab does")
+	f.add(cmd)
+	return cmd
+}
+
+// add declares the flags that say which node this is, and where its files are.
+func (f *nodeUpFlags) add(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVar(&f.request.Pool, "pool", "", "this node's `pool` (default: its member's, or the only one)")
 	flags.StringVar(&f.members, "members", "", "a `file` that lists the nodes, as [{name, pool, addresses, podCIDRs}]")
 	flags.StringSliceVar(&f.podCIDRs, "pod-cidr", nil, "this node's `block` of the pod ranges; repeat it for each family")
-	flags.BoolVar(&f.request.DryRun, "dry-run", false, "print the plan and change nothing")
-	flags.BoolVar(&f.request.StandIn, "stand-in", false, "play another dataplane with ours, as the lab does")
 	flags.StringVar(&f.markMask, "mark-mask", fmt.Sprintf("%#x", plan.DefaultMarkMask), "the adjacent mark `bits` that ENI routing may use")
 	addDirFlags(cmd, &f.request.Dirs)
 	addKubeletFlags(cmd, &f.request.Dirs)
 	f.kubelet.add(cmd)
-	return cmd
 }
 
 // read completes the request from the files and from the flags that need parsing.

@@ -49,7 +49,7 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w\n\tsee %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(checkCommand(a), explainCommand(a), diffCommand(a), findingsCommand(a), nodeCommand(a), versionCommand(a))
+	root.AddCommand(checkCommand(a), explainCommand(a), diffCommand(a), findingsCommand(a), nodeCommand(a), doctorCommand(a), versionCommand(a))
 	root.AddCommand(slices.Concat(labCommands(a), convertCommands(a), agentCommands(a), eksCommands(a), masqCommands(a))...)
 	offerChoices(root)
 	root.SetArgs(args)
