@@ -127,9 +127,10 @@ func use(s shell, bin string, want version.Build) {
 	s.expect("plumbline version "+want.Version+"\ncommit    "+want.Commit+"\ngo        "+want.Go+"\nplatform  "+platform, "plumbline version")
 
 	// It exits 0 only if all flows that ran agree.
-	var result struct{ Flows []struct{ Observed *struct{} } }
+	type flow struct{ Observed *struct{} }
+	var result struct{ Flows []flow }
 	decode(t, s.run("plumbline init >cluster.yaml && plumbline lab cluster.yaml -o json"), &result)
-	if !slices.ContainsFunc(result.Flows, func(f struct{ Observed *struct{} }) bool { return f.Observed != nil }) {
+	if !slices.ContainsFunc(result.Flows, func(f flow) bool { return f.Observed != nil }) {
 		t.Errorf("the lab ran none of %d flows", len(result.Flows))
 	}
 
