@@ -17,11 +17,10 @@ import (
 
 	"github.com/containernetworking/cni/libcni"
 	"github.com/containernetworking/cni/pkg/types"
-	current "github.com/containernetworking/cni/pkg/types/100"
-	"go4.org/netipx"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
+	"github.com/plumbline-cni/plumbline/internal/cnicall"
 	"github.com/plumbline-cni/plumbline/internal/fleet"
 	"github.com/plumbline-cni/plumbline/internal/input"
 	"github.com/plumbline-cni/plumbline/internal/netconf"
@@ -151,12 +150,6 @@ func playsAnother(n *fleet.Node) bool {
 	return !pods.AppliedAsIs() || pods.NetworkPolicy.V && pods.Link.V == cluster.Bridge
 }
 
-type portMapping struct {
-	HostPort      uint16 `json:"hostPort"`
-	ContainerPort uint16 `json:"containerPort"`
-	Protocol      string `json:"protocol"`
-}
-
 // attach asks for the addresses that the prediction used, as those decide which ENI and ranges the pod is in.
 // On a node that allocates, the pod takes what it is given.
 func (l *lab) attach(runtime libcni.CNI, list *libcni.NetworkConfigList, pod *fleet.Pod, id string) error {
@@ -169,27 +162,22 @@ func (l *lab) attach(runtime libcni.CNI, list *libcni.NetworkConfigList, pod *fl
 	namespace, name := l.nameOf(pod)
 	conf := &libcni.RuntimeConf{
 		ContainerID: id, NetNS: l.pods[pod].Path(), IfName: "eth0",
-		Args:           [][2]string{{"IgnoreUnknown", "1"}, {"K8S_POD_NAMESPACE", namespace}, {"K8S_POD_NAME", name}},
-		CapabilityArgs: map[string]any{"ips": ips, "portMappings": []portMapping{{pod.HostPort, probePort, "tcp"}}},
+		Args:           cnicall.PodArgs(namespace, name),
+		CapabilityArgs: map[string]any{"ips": ips, "portMappings": []cnicall.PortMapping{{HostPort: int(pod.HostPort), ContainerPort: probePort, Protocol: "tcp"}}},
 	}
 	if l.allocates(pod.Node) {
 		delete(conf.CapabilityArgs, "ips")
 	}
 	return l.nodes[pod.Node].Do(func() error {
-		answer, err := runtime.AddNetworkList(ctx, list, conf)
+		result, err := cnicall.Add(ctx, runtime, list, conf)
 		for l.polices(pod.Node) && isTryAgain(err) && ctx.Err() == nil { // the plugin has waited for an agent that is still starting
 			time.Sleep(100 * time.Millisecond)
-			answer, err = runtime.AddNetworkList(ctx, list, conf)
+			result, err = cnicall.Add(ctx, runtime, list, conf)
 		}
 		if err != nil || !l.allocates(pod.Node) {
 			return err
 		}
-		result, err := current.GetResult(answer)
-		if err != nil {
-			return err
-		}
-		for _, ip := range result.IPs {
-			given, _ := netipx.FromStdIP(ip.Address.IP)
+		for _, given := range cnicall.Addresses(result) {
 			if i := slices.IndexFunc(pod.Addresses, func(a netip.Addr) bool { return a.BitLen() == given.BitLen() }); i >= 0 {
 				pod.Addresses[i] = given
 			}

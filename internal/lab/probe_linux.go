@@ -16,6 +16,7 @@ import (
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
 	"github.com/plumbline-cni/plumbline/internal/fleet"
+	"github.com/plumbline-cni/plumbline/internal/kernel/inet"
 	"github.com/plumbline-cni/plumbline/internal/kernel/namespace"
 )
 
@@ -101,14 +102,13 @@ func (l *lab) probe(c fleet.Conn, limit time.Duration) (fleet.Fate, netip.Addr, 
 	if a := target.Addr(); fleet.IsMetadata(a) {
 		target = netip.AddrPortFrom(metadataAddr(l.Cluster.Network.Provider.V, cluster.FamilyOf(a)), target.Port())
 	}
-	// Only the socket's birth needs a thread in the namespace, so thousands can wait at once.
 	var sock *socket.Conn
 	kind, talk := unix.SOCK_STREAM, hear
 	if c.Ports.Protocol == cluster.UDP {
 		kind, talk = unix.SOCK_DGRAM, ask
 	}
 	err := l.spaceOf(c.From).Do(func() (err error) {
-		sock, err = socket.Socket(cluster.Pick(cluster.FamilyOf(target.Addr()), unix.AF_INET, unix.AF_INET6), kind, 0, "probe", nil)
+		sock, err = inet.Socket(cluster.FamilyOf(target.Addr()), kind)
 		return err
 	})
 	if err != nil {
@@ -116,14 +116,14 @@ func (l *lab) probe(c fleet.Conn, limit time.Duration) (fleet.Fate, netip.Addr, 
 	}
 	defer sock.Close()
 	if c.From.Addr.IsValid() {
-		if err := sock.Bind(sockaddr(netip.AddrPortFrom(c.From.Addr, 0))); err != nil {
+		if err := sock.Bind(inet.Sockaddr(netip.AddrPortFrom(c.From.Addr, 0))); err != nil {
 			return dropped, netip.Addr{}, fmt.Errorf("send from %s: %w", c.From.Addr, err)
 		}
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
 	var answer echo
-	if _, err := sock.Connect(ctx, sockaddr(target)); err != nil || !talk(ctx, sock, &answer) || !isReceiver(c.To, answer.Receiver) {
+	if _, err := sock.Connect(ctx, inet.Sockaddr(target)); err != nil || !talk(ctx, sock, &answer) || !isReceiver(c.To, answer.Receiver) {
 		return dropped, netip.Addr{}, nil
 	}
 	return fleet.Fate{Verdict: cluster.Delivered, SeenAs: l.SeenAs(c, answer.Source)}, answer.Source, nil
@@ -144,11 +144,4 @@ func isReceiver(want fleet.Host, got string) bool {
 	default:
 		return identity(want) == got
 	}
-}
-
-func sockaddr(a netip.AddrPort) unix.Sockaddr {
-	if a.Addr().Is4() {
-		return &unix.SockaddrInet4{Addr: a.Addr().As4(), Port: int(a.Port())}
-	}
-	return &unix.SockaddrInet6{Addr: a.Addr().As16(), Port: int(a.Port())}
 }

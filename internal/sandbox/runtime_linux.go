@@ -2,12 +2,12 @@ package sandbox
 
 import (
 	"context"
-	"fmt"
 	"net/netip"
 
 	"github.com/containernetworking/cni/libcni"
 	types100 "github.com/containernetworking/cni/pkg/types/100"
-	"go4.org/netipx"
+
+	"github.com/plumbline-cni/plumbline/internal/cnicall"
 )
 
 // A Runtime calls one list of plugins on a node through libcni, as containerd and Nomad do.
@@ -18,12 +18,7 @@ type Runtime struct {
 }
 
 // A PortMapping is an entry of the portMappings capability.
-type PortMapping struct {
-	HostPort      int    `json:"hostPort"`
-	ContainerPort int    `json:"containerPort"`
-	Protocol      string `json:"protocol"`
-	HostIP        string `json:"hostIP,omitempty"`
-}
+type PortMapping = cnicall.PortMapping
 
 // Runtime returns a runtime on this host that finds the list's plugins in pluginDirs.
 func (h *Host) Runtime(conflist string, pluginDirs ...string) *Runtime {
@@ -47,14 +42,8 @@ func Attachment(pod *Host, ports ...PortMapping) *libcni.RuntimeConf {
 // Add sends ADD down the list.
 func (r *Runtime) Add(conf *libcni.RuntimeConf) (result *types100.Result, err error) {
 	err = r.call(func(ctx context.Context) error {
-		raw, err := r.CNI.AddNetworkList(ctx, r.List, conf)
-		if err != nil {
-			return err
-		}
-		if result, err = types100.NewResultFromResult(raw); err != nil {
-			return fmt.Errorf("convert the result: %w", err)
-		}
-		return nil
+		result, err = cnicall.Add(ctx, r.CNI, r.List, conf)
+		return err
 	})
 	return result, err
 }
@@ -76,10 +65,4 @@ func (r *Runtime) call(verb func(context.Context) error) error {
 }
 
 // Addresses lists the addresses in a result, in its order.
-func Addresses(result *types100.Result) []netip.Addr {
-	addrs := make([]netip.Addr, len(result.IPs))
-	for i, ip := range result.IPs {
-		addrs[i], _ = netipx.FromStdIP(ip.Address.IP)
-	}
-	return addrs
-}
+func Addresses(result *types100.Result) []netip.Addr { return cnicall.Addresses(result) }
