@@ -20,13 +20,13 @@ import (
 func nodeCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "node",
-		Short: "Set this machine up as a node, or take that down",
+		Short: "Set this machine up as a node, show it, or take it down",
 		Args:  cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			return errors.New("node needs a command: up, down, discover or install")
+			return errors.New("node needs a command: up, down, status, discover or install")
 		},
 	}
-	cmd.AddCommand(nodeUpCommand(a), nodeDownCommand(a))
+	cmd.AddCommand(nodeUpCommand(a), nodeDownCommand(a), nodeStatusCommand(a))
 	cmd.AddCommand(append(installCommands(a), discoverCommands(a)...)...)
 	return cmd
 }

@@ -15,6 +15,9 @@ import (
 // masqueradedSet holds the addresses of the drop-in's pods that asked for ipMasq.
 const masqueradedSet name = "masqueraded"
 
+// dropInLeaving is the chain that decides the source of those pods' connections.
+const dropInLeaving = "drop_in_leaving"
+
 // A DropInPod is what a pod of a drop-in network has besides.
 type DropInPod struct {
 	// Port is the node's end of the pod's veth. It is empty if the interface is another plugin's to remove.
@@ -50,12 +53,11 @@ func hasOwnBridge(p *plan.Node) bool {
 
 // dropIns gives those networks what the reference plugins' rules would.
 func (r *ruleset) dropIns(networks []*plan.DropIn) {
-	const leaving = "drop_in_leaving"
 	if len(networks) == 0 {
 		return
 	}
 	// After iptables, where the reference plugins append their rules to the operator's own.
-	r.hook(leaving, nft.NAT, nft.Postrouting, nft.SrcNAT+10)
+	r.hook(dropInLeaving, nft.NAT, nft.Postrouting, nft.SrcNAT+10)
 	for _, f := range cluster.Families() {
 		r.set(nft.Set{Name: masqueradedSet.of(f), Key: []nft.Type{nft.AddrType(f)}})
 	}
@@ -72,10 +74,10 @@ func (r *ruleset) dropIns(networks []*plan.DropIn) {
 			case plan.RepliesNone:
 			}
 			for _, from := range clients {
-				r.masqueradeMapped(leaving, f, nft.From(from), nft.To(subnet))
+				r.masqueradeMapped(dropInLeaving, f, nft.From(from), nft.To(subnet))
 			}
 			multicast := f.Ranges(prefixes.Must("224.0.0.0/4", "ff00::/8"))[0]
-			r.rule(leaving, nft.From(subnet), nft.Source(f).In(masqueradedSet.of(f)),
+			r.rule(dropInLeaving, nft.From(subnet), nft.Source(f).In(masqueradedSet.of(f)),
 				nft.Dest(f).Outside(subnet), nft.Dest(f).Outside(multicast), nft.Masquerade)
 		}
 	}

@@ -24,6 +24,10 @@ type Observation struct {
 	MTU int
 }
 
+func (o *Observation) intact(names ...string) bool {
+	return !slices.ContainsFunc(names, func(n string) bool { return slices.Contains(o.Damaged, n) })
+}
+
 // Observe reads back what the kernel does for the network of p, which is one of the state's plans. It changes nothing.
 func (k *Kernel) Observe(state State, p *plan.Node) (Observation, error) {
 	network := &p.Network
@@ -43,14 +47,15 @@ func (k *Kernel) Observe(state State, p *plan.Node) (Observation, error) {
 	} else if !open {
 		o.Damaged = append(o.Damaged, forwardChain)
 	}
+	if network.DropIn != nil {
+		err := k.observeDropIn(network, state.Pods, &o)
+		return o, err
+	}
 	ports, err := k.portsHairpin(network, state.Pods)
 	if err != nil {
 		return Observation{}, err
 	}
-	intact := func(names ...string) bool {
-		return !slices.ContainsFunc(names, func(n string) bool { return slices.Contains(o.Damaged, n) })
-	}
-	o.Hairpin = network.Hairpin && ports && intact("arriving", "port_maps", forwardChain, BridgeName(network.Name))
+	o.Hairpin = network.Hairpin && ports && o.intact("arriving", "port_maps", forwardChain, BridgeName(network.Name))
 	for i := range network.Stacks {
 		stack := &network.Stacks[i]
 		f, forwarding := stack.Family, forwardingOn(stack.Family)
@@ -62,12 +67,12 @@ func (k *Kernel) Observe(state State, p *plan.Node) (Observation, error) {
 		if stack.EgressOnly {
 			continue
 		}
-		decides := forwards && intact("leaving", sourceChain.in(network, f), podsSet.in(network, f))
-		o.Hairpin = o.Hairpin && decides && intact(selfSet.of(f), portsMap.of(f), boundPortsMap.of(f))
+		decides := forwards && o.intact("leaving", sourceChain.in(network, f), podsSet.in(network, f))
+		o.Hairpin = o.Hairpin && decides && o.intact(selfSet.of(f), portsMap.of(f), boundPortsMap.of(f))
 		if forwards {
 			o.Families = append(o.Families, f)
 		}
-		if decides && stack.NAT[len(stack.NAT)-1].Action == plan.Masquerade && intact(masqueradeSet.in(network, f)) {
+		if decides && stack.NAT[len(stack.NAT)-1].Action == plan.Masquerade && o.intact(masqueradeSet.in(network, f)) {
 			o.Masquerade = append(o.Masquerade, f)
 		}
 	}
@@ -76,7 +81,7 @@ func (k *Kernel) Observe(state State, p *plan.Node) (Observation, error) {
 
 func (k *Kernel) observeLinks(p *plan.Node, o *Observation) error {
 	var names []string
-	if p.Network.Link == cluster.Bridge {
+	if hasOwnBridge(p) {
 		names = append(names, BridgeName(p.Network.Name))
 	}
 	if p.Tunnel != nil {
@@ -114,6 +119,24 @@ func (k *Kernel) portsHairpin(network *plan.Network, pods []*Pod) (bool, error) 
 		}
 	}
 	return true, nil
+}
+
+// Unmapped lists those of the pod's ports that the kernel's maps lack.
+func (k *Kernel) Unmapped(pod *Pod) (missing []Port, _ error) {
+	for _, port := range pod.Ports {
+		one := Pod{Veth: pod.Veth, Addresses: pod.Addresses, Ports: []Port{port}}
+		for _, m := range one.members() {
+			if len(m.Data) == 0 {
+				continue // of a set, not a map
+			}
+			if has, err := k.nft.Has(m); err != nil {
+				return nil, err
+			} else if !has {
+				missing = append(missing, port)
+			}
+		}
+	}
+	return missing, nil
 }
 
 // MTU returns that of the named link.

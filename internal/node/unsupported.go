@@ -14,3 +14,6 @@ func Up(context.Context, Request) (*Outcome, error) { return newOutcome(), errNe
 
 // Down needs Linux.
 func Down(Dirs, bool) (*Outcome, error) { return newOutcome(), errNeedsLinux }
+
+// ReadStatus needs Linux.
+func ReadStatus(Dirs) (*Status, error) { return nil, errNeedsLinux }
