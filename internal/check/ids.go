@@ -54,6 +54,15 @@ const (
 	RolloutUnknown       ID = "rollout-unknown"
 )
 
+// The findings of doctor's probe.
+const (
+	ProbeAddressFailed ID = "probe-address-failed"
+	ProbeFlowFailed    ID = "probe-flow-failed"
+	ProbeHairpinFailed ID = "probe-hairpin-failed"
+	ProbeLeftBehind    ID = "probe-left-behind"
+	ProbeNotAttached   ID = "probe-not-attached"
+)
+
 // The findings of doctor.
 const (
 	BridgeCoversRange  ID = "bridge-covers-range"

@@ -48,6 +48,7 @@ func Chapters() []Chapter {
 		{"Faults in other tools' files", remarkKinds()},
 		{"Findings of diff and lab", changeKinds()},
 		{"Faults of a live node, from doctor", doctorKinds()},
+		{"Failed connections, from doctor --probe", probeKinds()},
 	}
 }
 

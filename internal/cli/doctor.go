@@ -9,11 +9,11 @@ import (
 	"github.com/plumbline-cni/plumbline/internal/check"
 	"github.com/plumbline-cni/plumbline/internal/cluster"
 	"github.com/plumbline-cni/plumbline/internal/doctor"
-	"github.com/plumbline-cni/plumbline/internal/report"
 )
 
 func doctorCommand(a *app) *cobra.Command {
 	var f nodeUpFlags
+	var probing probeFlags
 	var failOn *choice
 	cmd := &cobra.Command{
 		Use:   "doctor [FILE...]",
@@ -22,20 +22,23 @@ func doctorCommand(a *app) *cobra.Command {
 kubelet settings, and names each fault's culprit and remedy. It changes nothing,
 and needs root to see everything. It exits 1 if it finds an error.
 
-Given the spec and flags of node up, it also shows how the node differs from them.`,
+Given the spec and flags of node up, it also shows how the node differs from them.
+With --probe it then attaches short-lived pods, and tries real connections.`,
 		Example: `  plumbline doctor
-  plumbline doctor cluster.yaml --fail-on warning -o json`,
+  plumbline doctor cluster.yaml --fail-on warning -o json
+  plumbline doctor --probe --to 10.0.0.1:443`,
 		RunE: func(cmd *cobra.Command, paths []string) error {
 			request, err := f.doctorRequest(cmd, paths, a.stdin)
-			if err != nil {
+			if err := errors.Join(err, probing.read(cmd)); err != nil {
 				return err
 			}
 			result, err := doctor.Examine(cmd.Context(), request)
 			if err != nil {
 				return err
 			}
+			all, failure := probing.run(cmd, request, result)
 			result.Rank(request)
-			if err := a.emit(result, func(out io.Writer) { report.Doctor(out, result.Findings) }); err != nil {
+			if err := errors.Join(a.emit(all, all.write), failure); err != nil {
 				return err
 			}
 			if result.Has(check.Severity(failOn.value)) {
@@ -46,6 +49,7 @@ Given the spec and flags of node up, it also shows how the node differs from the
 	}
 	failOn = addFailOn(cmd)
 	f.add(cmd)
+	probing.add(cmd)
 	cmd.Flag("cni-conf-dir").Usage = "the runtime's `directory` of CNI files (default: Kubernetes's and Nomad's)"
 	cmd.Flag("cni-bin-dir").Usage = "the runtime's `directories` of plugins, parted by colons; unless given, other usual ones count too"
 	cmd.Flag("host-root").Usage = "the `directory` that holds the system's boot, lib/modules and var/lib/cni (default \"/\")"

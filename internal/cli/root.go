@@ -51,6 +51,7 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	})
 	root.AddCommand(checkCommand(a), explainCommand(a), diffCommand(a), findingsCommand(a), nodeCommand(a), doctorCommand(a), versionCommand(a))
 	root.AddCommand(slices.Concat(labCommands(a), convertCommands(a), agentCommands(a), eksCommands(a), masqCommands(a))...)
+	root.AddCommand(probeInsideCommand(a))
 	offerChoices(root)
 	root.SetArgs(args)
 	root.SetIn(stdin)
