@@ -43,7 +43,8 @@ func Run(ctx context.Context, r Request) (Report, error) {
 	if err != nil {
 		return Report{}, fmt.Errorf("start the probe: %w", err)
 	}
-	child.Cancel = lifeline.Close
+	// Once told to stop, it has the time for one ADD and two DELs.
+	child.Cancel, child.WaitDelay = lifeline.Close, 3*callLimit
 	if err := child.Start(); err != nil {
 		return Report{}, fmt.Errorf("start the probe: %w", err)
 	}
@@ -53,7 +54,7 @@ func Run(ctx context.Context, r Request) (Report, error) {
 	if json.Unmarshal(stdout.Bytes(), &heard) != nil {
 		_ = syscall.Kill(-child.Process.Pid, syscall.SIGKILL) // a plugin that it left running would race with the DEL
 		died := fmt.Errorf("the probe ended early (%w) %s", ended, bytes.TrimSpace(stderr.Bytes()))
-		y, err := openYard(r.RunDir)
+		y, err := openYard(context.WithoutCancel(ctx), r.RunDir)
 		if err != nil {
 			return Report{}, errors.Join(died, err)
 		}

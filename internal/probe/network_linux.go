@@ -3,7 +3,9 @@ package probe
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -61,6 +63,9 @@ func findNetwork(confDirs []string, name string) (*network, error) {
 }
 
 func loadList(path string) (*libcni.NetworkConfigList, error) {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return nil, errors.New("it is not a regular file") // and reading it might never end
+	}
 	if filepath.Ext(path) == ".conflist" {
 		return libcni.NetworkConfFromFile(path)
 	}

@@ -74,15 +74,21 @@ type yard struct {
 	lock          *os.File
 }
 
-func openYard(runDir string) (*yard, error) {
+func openYard(ctx context.Context, runDir string) (*yard, error) {
 	y := &yard{dir: filepath.Join(runDir, "probe"), netnsDir: "/run/netns"} // where a CNI's daemon can see them
 	if runDir != host.DefaultRunDir {
 		y.netnsDir = y.dir // a trial in a scratch directory writes nothing outside it
 	}
-	var err error
-	if y.lock, err = filelock.Acquire(y.dir+".lock", turnLimit); errors.Is(err, filelock.ErrHeld) {
-		return nil, fmt.Errorf("another probe has held %s.lock for %s\n\twait for it to end", y.dir, turnLimit)
-	} else if err != nil {
+	err := filelock.ErrHeld
+	for end := time.Now().Add(turnLimit); errors.Is(err, filelock.ErrHeld); {
+		if ctx.Err() != nil {
+			return nil, ctx.Err()
+		} else if time.Now().After(end) {
+			return nil, fmt.Errorf("another probe has held %s.lock for %s\n\twait for it to end", y.dir, turnLimit)
+		}
+		y.lock, err = filelock.Acquire(y.dir+".lock", time.Second)
+	}
+	if err != nil {
 		return nil, err
 	}
 	// A record names programs that we would run.

@@ -26,7 +26,7 @@ type session struct {
 
 // work returns what was found on the way even with an error, which means that the probe could not be made.
 func work(ctx context.Context, r Request) (out Report, err error) {
-	y, err := openYard(r.RunDir)
+	y, err := openYard(ctx, r.RunDir)
 	if err != nil {
 		return out, err
 	}

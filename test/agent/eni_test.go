@@ -66,6 +66,7 @@ func TestENIsFillTheInstanceAndGoAgain(t *testing.T) {
 	n.awaitRefusal("15 in use", "instance-full", "t3.medium takes 3 ENIs of 6 addresses")
 	n.awaitMetric(`pool_shortage{cause="instance-full"}`, 1)
 	n.awaitMetric(`pool_addresses{family="ipv4",state="used"}`, 15)
+	n.prints([]string{"node", "status"}, 0, `and 12 more +15 of 15 \(100%\), and the agent cannot get more: instance-full`)
 
 	// One pod on the last ENI keeps it, and its address, through the shrinking.
 	last := n.enis()[2]

@@ -162,6 +162,12 @@ func TestStatusSaysWhatItCannotRead(t *testing.T) {
 	r.add(network, r.pod())
 	r.needsRoot(r.command("node", "status"))
 
+	r.ok(os.Rename(r.dir+"/run/applied.json", r.dir+"/aside"))
+	got, stderr = r.status(1)
+	r.same("networks and pods without the record", []int{0, 2}, []int{len(got.Networks), len(got.Pods)})
+	r.says(stderr, `no record of the network "apps"`)
+	r.ok(os.Rename(r.dir+"/aside", r.dir+"/run/applied.json"))
+
 	veth := pod.result.Interfaces[0].Name
 	sandbox.WriteFile(t, filepath.Join(r.dir, "run/leases", veth+".json"), `{"version": 99}`)
 	_, stderr = r.status(2)

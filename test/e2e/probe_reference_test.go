@@ -42,3 +42,7 @@ func TestProbeJudgesHairpinOnTheReferencePlugins(t *testing.T) {
 		})
 	}
 }
+
+func TestProbePassesOnTheReferencePluginsInBothFamilies(t *testing.T) {
+	newRig(t).wantNomadsListToPass()
+}

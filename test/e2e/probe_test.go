@@ -17,6 +17,7 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/plumbline-cni/plumbline/internal/check"
+	"github.com/plumbline-cni/plumbline/internal/cluster"
 	"github.com/plumbline-cni/plumbline/internal/kernel/nft"
 	"github.com/plumbline-cni/plumbline/internal/probe"
 	"github.com/plumbline-cni/plumbline/internal/sandbox"
@@ -73,7 +74,6 @@ func (r *rig) traces() []string {
 	})
 }
 
-// flows has a line for each flow of the families.
 func (p probing) flows() (lines []string) {
 	for _, f := range p.Probe.Flows {
 		line := fmt.Sprintf("%s>%s %s", f.From, f.To, f.Outcome)
@@ -135,6 +135,37 @@ func TestProbeTellsEachFlowAndItsSource(t *testing.T) {
 			r.reaches(r.node, tenant.addrs, rigPort, rigGateways)
 		})
 	}
+}
+
+// wantNomadsListToPass probes the list of Nomad's bridge mode, with whichever plugins come first.
+func (r *rig) wantNomadsListToPass() {
+	r.t.Helper()
+	sandbox.WriteFile(r.t, r.dir+"/conf/nomad.conflist", r.nomadList("", "", ""))
+	p := r.probe("--probe-timeout=1m")
+	r.same("the pod", rigAddrs("10.88.0.2", "fd00:88::2"), p.Probe.Pod)
+	r.same("the flows", 12, len(p.flows()))
+	r.same("the failures", []string(nil), p.failures())
+	r.wantFindings(p)
+}
+
+func TestProbePassesOnTheDropIn(t *testing.T) {
+	r := newRig(t)
+	r.install()
+	r.wantNomadsListToPass()
+}
+
+func TestProbeNoticesThatAnotherTakesTheConnection(t *testing.T) {
+	r := newRig(t)
+	r.cniFile("apps", r.ownPlugin(`"cidrs": ["10.88.0.0/24"]`))
+	pod := netip.MustParseAddr("10.88.0.2")
+	steal := nft.Chain{
+		Name: "steal", Hook: &nft.Hook{Type: nft.NAT, Point: nft.Output, Priority: nft.DstNAT - 10},
+		Rules: []nft.Rule{{nft.Dest(cluster.IPv4).Is(nft.Addr(pod)), nft.DNAT(pod.Next())}},
+	}
+	r.node.Must(func() error { return nft.Apply(nft.Table{Family: nft.Inet, Name: "thief", Chains: []nft.Chain{steal}}) })
+	p := r.probe()
+	r.same("the failures", []string{"node>pod ipv4 misrouted"}, p.failures())
+	r.wantFindings(p, "error probe-flow-failed: 10.88.0.2:7000 was answered by something else")
 }
 
 func TestProbeFindsTheFlowsThatAFirewallDrops(t *testing.T) {
@@ -221,6 +252,8 @@ func TestProbeUsesTheFileThatTheRuntimeWouldOrThatIsNamed(t *testing.T) {
 	r.same("its failures", []string(nil), p.failures())
 	r.says(r.node.Exec(r.probeCommand("--network", "c")).Stderr, `"c"`, `"old", "b"`)
 	r.needsRoot(r.probeCommand())
+	r.ok(syscall.Mkfifo(r.dir+"/conf/0.conflist", 0o600))
+	r.says(r.node.Exec(r.probeCommand()).Stderr, "0.conflist, the first CNI file", "--network")
 }
 
 func TestProbeAnswersOnAFullPool(t *testing.T) {
