@@ -20,11 +20,12 @@ func dialed(port uint16) nft.Member {
 }
 
 // noteDialedPorts runs before any DNAT, so a flow that misses a new mapping is in the set by then.
+// The chains translate nothing. As NAT chains they see a flow's first packet, and cost the others nothing.
 func (r *ruleset) noteDialedPorts() {
-	const everyPort = 1 << 16
+	const everyPort, firstNAT = 1 << 16, -199
 	r.set(nft.Set{Name: dialedSet, Key: []nft.Type{nft.PortType}, Capacity: everyPort})
 	note := func(chain string, point nft.Point) {
-		r.hook(chain, nft.Filter, point, nft.Mangle)
+		r.hook(chain, nft.NAT, point, firstNAT)
 		r.rule(chain, nft.Protocol.Is(nft.UDP), nft.New, nft.ToLocal, nft.Record(nft.DestPort, dialedSet))
 	}
 	note("note_arriving", nft.Prerouting)

@@ -3,6 +3,8 @@
 package datapath
 
 import (
+	"slices"
+
 	"github.com/plumbline-cni/plumbline/internal/cluster"
 	"github.com/plumbline-cni/plumbline/internal/kernel/nft"
 	"github.com/plumbline-cni/plumbline/internal/plan"
@@ -22,26 +24,34 @@ func owned(f cluster.Family, address nft.Field) nft.Term {
 }
 
 // guard drops, before conntrack sees them, the packets that no pod may send.
+// Every packet passes here, so the chains repeat rules where they could share them by a jump.
 func (r *ruleset) guard(plans []*plan.Node) {
-	const guard, fromPod, fromRouted = "guard", "from_pod", "from_routed_pod"
+	const guard, fromBridged, fromRouted = "guard", "from_pod", "from_routed_pod"
 	r.sourceSets()
 	r.hook(guard, nft.Filter, nft.Prerouting, nft.Raw)
 	r.rule(guard, fromVeth, nft.Jump(fromRouted))
-	r.rule(guard, fromBridge, nft.Jump(fromPod))
+	chains := []string{fromRouted}
+	if slices.ContainsFunc(plans, hasOwnBridge) {
+		chains = append(chains, fromBridged)
+		r.rule(guard, fromBridge, nft.Jump(fromBridged))
+		r.rule(fromBridged, nft.From(loopback4), nft.Drop)
+	}
 
-	// Pod links have route_localnet on, for ports mapped on 127.0.0.1.
-	r.rule(fromPod, nft.To(loopback4), nft.Drop)
-	r.rule(fromPod, nft.From(loopback4), nft.Drop)
+	for _, chain := range chains {
+		// Pod links have route_localnet on, for ports mapped on 127.0.0.1.
+		r.rule(chain, nft.To(loopback4), nft.Drop)
+	}
 	for _, p := range plans {
-		// Any node would unwrap such a packet, and believe the source inside.
 		if t := p.Tunnel; t != nil {
-			r.rule(fromPod, nft.Protocol.Is(nft.UDP), nft.DestPort.Is(nft.Port(uint16(t.Port))),
-				nft.VXLANID.Is(nft.VNI(uint32(t.VNI))), nft.Drop)
+			for _, chain := range chains {
+				// Any node would unwrap such a packet, and believe the source inside.
+				r.rule(chain, nft.Protocol.Is(nft.UDP), nft.DestPort.Is(nft.Port(uint16(t.Port))),
+					nft.VXLANID.Is(nft.VNI(uint32(t.VNI))), nft.Drop)
+			}
 			r.guardTunnel(t)
 		}
 	}
 
-	r.rule(fromRouted, nft.Jump(fromPod))
 	for _, f := range cluster.Families() {
 		r.rule(fromRouted, owned(f, nft.Source(f)), nft.Accept)
 	}
