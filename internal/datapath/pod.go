@@ -161,11 +161,15 @@ func memberID(m nft.Member) string { return m.Family.String() + " " + m.Set + " 
 // Listening returns a socket of the node's own whose clients one of the ports
 // would capture. A kernel that cannot list its sockets is taken to have none.
 func (k *Kernel) Listening(ports []Port) (Port, bool) {
-	for protocol, list := range map[Protocol]func() ([]netip.AddrPort, error){TCP: listener.TCP, UDP: listener.UDP} {
-		if !slices.ContainsFunc(ports, func(p Port) bool { return p.Protocol == protocol }) {
-			continue
+	for protocol, list := range map[Protocol]func([]uint16) ([]netip.AddrPort, error){TCP: listener.TCP, UDP: listener.UDP} {
+		var numbers []uint16
+		for _, p := range ports {
+			if p.Protocol == protocol {
+				numbers = append(numbers, p.Host.Port())
+			}
 		}
-		sockets, _ := list()
+		slices.Sort(numbers)
+		sockets, _ := list(slices.Compact(numbers))
 		for _, at := range sockets {
 			socket := Port{Protocol: protocol, Host: at}
 			if at.Addr() != netip.IPv6Loopback() && slices.ContainsFunc(ports, socket.Collides) {

@@ -7,6 +7,8 @@ import (
 	"encoding/binary"
 	"fmt"
 	"net/netip"
+	"slices"
+	"syscall"
 
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
@@ -22,11 +24,38 @@ const (
 	stateClosed, stateListening = 7, 10
 )
 
-// TCP lists the addresses that TCP servers listen on. A socket that serves both families appears in both.
-func TCP() ([]netip.AddrPort, error) { return list(unix.IPPROTO_TCP, stateListening) }
+// TCP lists the addresses on which TCP servers listen to one of the ports. A socket that serves both families appears in both.
+func TCP(ports []uint16) ([]netip.AddrPort, error) {
+	return on(ports, unix.SOCK_STREAM, unix.IPPROTO_TCP, stateListening)
+}
 
 // UDP is like [TCP], for UDP sockets that are not connected.
-func UDP() ([]netip.AddrPort, error) { return list(unix.IPPROTO_UDP, stateClosed) }
+func UDP(ports []uint16) ([]netip.AddrPort, error) {
+	return on(ports, unix.SOCK_DGRAM, unix.IPPROTO_UDP, stateClosed)
+}
+
+func on(ports []uint16, kind int, protocol, state uint8) ([]netip.AddrPort, error) {
+	// A listing walks a table that all namespaces share, so a few ports are quicker to try.
+	const few = 8
+	if len(ports) <= few && !slices.ContainsFunc(ports, func(port uint16) bool { return !canBind(kind, port) }) {
+		return nil, nil
+	}
+	all, err := list(protocol, state)
+	return slices.DeleteFunc(all, func(at netip.AddrPort) bool { return !slices.Contains(ports, at.Port()) }), err
+}
+
+// canBind proves that no socket of either family has the port. A refusal may have other causes.
+func canBind(kind int, port uint16) bool {
+	// A child that another thread forked meanwhile would hold the port until it ran its program.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	fd, err := unix.Socket(unix.AF_INET6, kind|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(fd)
+	return unix.SetsockoptInt(fd, unix.IPPROTO_IPV6, unix.IPV6_V6ONLY, 0) == nil && unix.Bind(fd, &unix.SockaddrInet6{Port: int(port)}) == nil
+}
 
 func list(protocol, state uint8) ([]netip.AddrPort, error) {
 	var out []netip.AddrPort
