@@ -95,10 +95,15 @@ func parseConfig(data []byte, cniArgs string) (*config, error) {
 	if err := d.err(); err != nil {
 		return nil, err
 	}
-	conf.network = func(linkMTU int) (*plan.Node, error) { return standalone(conf.Name, pods, linkMTU) }
 	// Once now, so that a bad setting is refused before anything is touched.
 	const usualMTU = 1500
-	_, err := conf.network(usualMTU)
+	usual, err := standalone(conf.Name, pods, usualMTU)
+	conf.network = func(linkMTU int) (*plan.Node, error) {
+		if linkMTU == usualMTU {
+			return usual, err
+		}
+		return standalone(conf.Name, pods, linkMTU)
+	}
 	return conf, err
 }
 

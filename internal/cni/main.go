@@ -49,6 +49,7 @@ func Main() int {
 	if standsIn {
 		verbs, supported = standInVerbs(name, filepath.Dir(os.Args[0])), protocol.All
 	}
+	useOneProcessor()
 	return run(verbs, supported, callLimit, os.Stdout)
 }
 
@@ -64,6 +65,7 @@ func run(verbs skel.CNIFuncs, supported protocol.PluginInfo, limit time.Duration
 	}
 	done := make(chan *types.Error, 1)
 	go func() {
+		growStack(0)
 		failure := skel.PluginMainFuncsWithError(skel.CNIFuncs{
 			Add: serve(verbs.Add), Del: serve(verbs.Del), Check: serve(verbs.Check), GC: serve(verbs.GC), Status: serve(verbs.Status),
 		}, supported, "")
