@@ -22,6 +22,7 @@ import (
 
 const (
 	podRange  = "172.26.64.0/20"
+	podRange6 = "fd00:26::/64"
 	mostPods  = 4000
 	podPort   = 8080
 	firstPort = 20000
@@ -50,11 +51,11 @@ func newNode(b *testing.B) *node {
 	return n
 }
 
-func newPlumblineNode(b *testing.B) *node {
+func newPlumblineNode(b *testing.B, cidrs ...string) *node {
 	n := newNode(b)
 	n.runtime = n.Runtime(fmt.Sprintf(`{"cniVersion": "1.0.0", "name": "bench", "plugins": [
-		{"type": "plumbline-cni", "cidrs": [%q], "runDir": %q, "capabilities": {"portMappings": true}}]}`,
-		podRange, "/run/"+n.Name()), sandbox.PluginDir(b))
+		{"type": "plumbline-cni", "cidrs": ["%s"], "runDir": %q, "capabilities": {"portMappings": true}}]}`,
+		strings.Join(cidrs, `", "`), "/run/"+n.Name()), sandbox.PluginDir(b))
 	return n
 }
 

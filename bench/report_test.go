@@ -16,9 +16,14 @@ import (
 
 // A report holds the medians of one run.
 type report struct {
-	races                 []race
+	races  []race
+	crowds []crowd
+	peakKB int64
+}
+
+type crowd struct {
+	name                  string
 	alone, quiet, crowded time.Duration
-	peakKB                int64
 }
 
 type race struct {
@@ -42,12 +47,14 @@ func (r *report) markdown() string {
 		row(ratio >= c.target, c.name, ms(c.ours), ms(c.reference),
 			fmt.Sprintf("%.1f times faster", ratio), fmt.Sprintf("%g or more", c.target))
 	}
-	fmt.Fprintf(&out, "| ADD at %d pods | %s | | | | |\n", fewPods, ms(r.alone))
-	fmt.Fprintf(&out, "| ADD at %d pods, beside the crowded node | %s | | | | |\n", fewPods, ms(r.quiet))
-	// Against the earlier figure, since a cost that the whole kernel shares would hide in the other.
-	growth := float64(r.crowded) / float64(r.alone)
-	row(growth <= crowdFactor, fmt.Sprintf("ADD at %s pods", grouped(*crowdSize)), ms(r.crowded), "",
-		fmt.Sprintf("%.2f times ADD at %d", growth, fewPods), fmt.Sprintf("%g or less", crowdFactor))
+	for _, c := range r.crowds {
+		fmt.Fprintf(&out, "| %s at %d pods | %s | | | | |\n", c.name, fewPods, ms(c.alone))
+		fmt.Fprintf(&out, "| %s at %d pods, beside the crowded node | %s | | | | |\n", c.name, fewPods, ms(c.quiet))
+		// Against the earlier figure, since a cost that the whole kernel shares would hide in the other.
+		growth := float64(c.crowded) / float64(c.alone)
+		row(growth <= crowdFactor, fmt.Sprintf("%s at %s pods", c.name, grouped(*crowdSize)), ms(c.crowded), "",
+			fmt.Sprintf("%.2f times that at %d", growth, fewPods), fmt.Sprintf("%g or less", crowdFactor))
+	}
 	megabytes := float64(r.peakKB) * 1024 / 1e6
 	row(megabytes < memoryMB, "Peak resident memory", fmt.Sprintf("%.1f MB", megabytes), "", "", fmt.Sprintf("under %d MB", memoryMB))
 	return out.String()

@@ -23,8 +23,8 @@ var (
 
 // The targets.
 const (
-	addSpeedup    = 15
-	delSpeedup    = 5
+	addSpeedup    = 20
+	delSpeedup    = 8
 	dropInSpeedup = 6
 	crowdFactor   = 1.5
 	memoryMB      = 15
@@ -51,14 +51,15 @@ func BenchmarkSpeed(b *testing.B) {
 	var r report
 	r.race(b, 0)
 	r.race(b, *flowCount)
-	r.crowd(b)
+	r.crowd(b, "ADD", podRange)
+	r.crowd(b, "Dual-stack ADD", podRange, podRange6)
 	fmt.Printf("\n%s\n%s\n", r.markdown(), conditions(b))
 }
 
 // race fills a node of each kind with pods and empties it again, the three taking turns.
 func (r *report) race(b *testing.B, flows int) {
 	fmt.Fprintf(os.Stderr, "%d pods on each node, %d conntrack entries\n", *podCount, flows)
-	ours, dropIn, reference := newPlumblineNode(b), newDropInNode(b), newReferenceNode(b)
+	ours, dropIn, reference := newPlumblineNode(b, podRange), newDropInNode(b), newReferenceNode(b)
 	t := turns{nodes: []*node{ours, dropIn, reference}, length: 1, flows: flows}
 	table := "empty conntrack table"
 	if flows > 0 {
@@ -80,15 +81,15 @@ func (r *report) race(b *testing.B, flows int) {
 }
 
 // crowd times ADD on a node with few pods and on a node with many.
-func (r *report) crowd(b *testing.B) {
+func (r *report) crowd(b *testing.B, name string, cidrs ...string) {
 	fmt.Fprintf(os.Stderr, "one node with %d pods, one with %d\n", fewPods, *crowdSize)
-	quiet, crowded := newPlumblineNode(b), newPlumblineNode(b)
+	quiet, crowded := newPlumblineNode(b, cidrs...), newPlumblineNode(b, cidrs...)
 	quiet.fill(fewPods)
 	// A cost that the whole kernel shares would slow both nodes alike, and show only against this.
-	r.alone = median(addAndRemove(quiet)[quiet])
+	alone := median(addAndRemove(quiet)[quiet])
 	crowded.fill(*crowdSize)
 	add := addAndRemove(quiet, crowded)
-	r.quiet, r.crowded = median(add[quiet]), median(add[crowded])
+	r.crowds = append(r.crowds, crowd{name, alone, median(add[quiet]), median(add[crowded])})
 	r.peakKB = max(r.peakKB, crowded.peakMemoryKB())
 }
 
