@@ -23,23 +23,24 @@ const (
 	getInfo, getEntries = 64, 65
 	nameSize            = 32
 	// struct ipt_getinfo: the name, valid hooks, five entry points, five policies, a count and a size.
-	infoSize, infoForward, infoForwardPolicy, infoTableSize = 84, 44, 64, 80
-	entriesHeader                                           = 40
-	targetHeader                                            = 32
-	verdictDrop, verdictAccept                              = -1, -2
+	infoSize, infoStarts, infoPolicies, infoTableSize = 84, 36, 56, 80
+	hooks                                             = 5
+	entriesHeader                                     = 40
+	targetHeader                                      = 32
+	verdictDrop, verdictAccept                        = -1, -2
 )
 
 // A Table is a copy of one table. The nil Table is one that does not exist.
 type Table struct {
 	family  cluster.Family
 	entries []byte
-	// forward and policy are where FORWARD's first and last entries start.
-	forward, policy int
+	// starts and policies are where each hook's first and last entries start, or -1.
+	starts, policies [hooks]int
 }
 
 // Exists reports whether the table is in use.
 func Exists(f cluster.Family, name string) bool {
-	names, _ := os.ReadFile("/proc/thread-self/net/" + cluster.Pick(f, "ip", "ip6") + "_tables_names") // absent without the module
+	names, _ := os.ReadFile(namesFile(f)) // absent without the module
 	return slices.Contains(strings.Fields(string(names)), name)
 }
 
@@ -72,7 +73,14 @@ func Read(f cluster.Family, name string) (*Table, error) {
 		return nil, err
 	}
 	offset := func(at int) int { return int(binary.NativeEndian.Uint32(info[at:])) }
-	return &Table{f, buf[entriesHeader:], offset(infoForward), offset(infoForwardPolicy)}, nil
+	t := &Table{family: f, entries: buf[entriesHeader:]}
+	for hook := range hooks {
+		t.starts[hook], t.policies[hook] = -1, -1
+		if offset(nameSize)&(1<<hook) != 0 {
+			t.starts[hook], t.policies[hook] = offset(infoStarts+4*hook), offset(infoPolicies+4*hook)
+		}
+	}
+	return t, nil
 }
 
 // DropsForwarding reports whether the policy of the table's FORWARD chain is DROP.
@@ -80,7 +88,7 @@ func (t *Table) DropsForwarding() bool {
 	if t == nil {
 		return false
 	}
-	r, ok := t.rule(t.policy)
+	r, ok := t.rule(t.policies[unix.NF_INET_FORWARD])
 	return ok && r.verdict == verdictDrop
 }
 
@@ -90,8 +98,8 @@ func (t *Table) MayForward(ignored func(link string) bool) bool {
 	if t == nil {
 		return false
 	}
-	seen := map[int]bool{t.policy: true}
-	for starts := []int{t.forward}; len(starts) > 0; starts = starts[1:] {
+	seen := map[int]bool{t.policies[unix.NF_INET_FORWARD]: true}
+	for starts := []int{t.starts[unix.NF_INET_FORWARD]}; len(starts) > 0; starts = starts[1:] {
 		for at := starts[0]; !seen[at]; {
 			r, ok := t.rule(at)
 			if !ok || r.target == "ERROR" { // which heads the next chain
@@ -116,22 +124,26 @@ type rule struct {
 	links         []string
 	target        string
 	verdict, next int
+	// head is all that comes before the target.
+	head, targetInfo []byte
+	revision         int
 }
 
 func (t *Table) rule(at int) (r rule, ok bool) {
 	// Places in struct ipt_entry and ip6t_entry.
 	links, inverted, offsets := cluster.Pick(t.family, 16, 64), cluster.Pick(t.family, 83, 132), cluster.Pick(t.family, 88, 140)
-	if at+offsets+4 > len(t.entries) {
+	if at < 0 || at+offsets+4 > len(t.entries) {
 		return r, false
 	}
 	entry := t.entries[at:]
 	target, size := int(binary.NativeEndian.Uint16(entry[offsets:])), int(binary.NativeEndian.Uint16(entry[offsets+2:]))
-	if size > len(entry) || target+targetHeader > size {
+	if size > len(entry) || target < offsets || target+targetHeader > size {
 		return r, false
 	}
 	r.target, r.next = unix.ByteSliceToString(entry[target+2:target+targetHeader]), at+size
-	if data := entry[target+targetHeader : size]; len(data) >= 4 {
-		r.verdict = int(int32(binary.NativeEndian.Uint32(data)))
+	r.head, r.revision, r.targetInfo = entry[:target], int(entry[target+targetHeader-1]), entry[target+targetHeader:size]
+	if len(r.targetInfo) >= 4 {
+		r.verdict = int(int32(binary.NativeEndian.Uint32(r.targetInfo)))
 	}
 	for i := range 2 {
 		if name := unix.ByteSliceToString(entry[links+i*unix.IFNAMSIZ:][:unix.IFNAMSIZ]); name != "" && entry[inverted]&(1<<i) == 0 {
