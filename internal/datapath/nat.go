@@ -19,6 +19,9 @@ const (
 	sourceChain   name = "source"
 )
 
+// SourceNATPriority is that of the chain which decides the pods' source.
+const SourceNATPriority = nft.SrcNAT - 10
+
 // kubeProxyMark is on the packets that kube-proxy is about to masquerade.
 const kubeProxyMark = 0x4000
 
@@ -58,7 +61,7 @@ func (r *ruleset) sourceNAT(plans []*plan.Node) {
 		r.set(nft.Set{Name: selfSet.of(f), Key: []nft.Type{addr, addr}},
 			nft.Set{Name: mappedSet.of(f), Key: []nft.Type{addr, nft.ProtocolType, nft.PortType}})
 	}
-	r.hook(leaving, nft.NAT, nft.Postrouting, nft.SrcNAT-10)
+	r.hook(leaving, nft.NAT, nft.Postrouting, SourceNATPriority)
 	r.rule(leaving, nft.PacketMark.Is(kubeProxyMark, kubeProxyMark), nft.Return)
 	for _, prefix := range []string{vethPrefix, bridgePrefix} {
 		r.rule(leaving, nft.From(loopback4), nft.OutLink.Is(nft.LinkPrefix(prefix)), nft.Masquerade)

@@ -1,6 +1,6 @@
 // Package doctor finds the faults of a live node, whichever CNI it runs, and changes nothing.
 //
-// The files named gather_*_linux.go read the node into [Facts]. The others judge
+// The files named gather* read the node into facts. The others judge
 // those, and do no I/O.
 package doctor
 

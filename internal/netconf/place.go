@@ -30,3 +30,8 @@ func Places() []string { return []string{FileName, path.Join(MultusDir, FileName
 func OtherPlaces(place string) []string {
 	return slices.DeleteFunc(Places(), func(p string) bool { return p == place })
 }
+
+// IsRead reports whether runtimes read a file of that name.
+func IsRead(name string) bool {
+	return slices.Contains([]string{".conflist", ".conf", ".json"}, path.Ext(name))
+}

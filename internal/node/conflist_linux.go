@@ -74,7 +74,7 @@ func noteRival(confDir, place string, out *Outcome) {
 func firstNetwork(confDir string) string {
 	entries, _ := os.ReadDir(confDir) // a directory that cannot be listed has no rival to report
 	for _, e := range entries {
-		if !e.IsDir() && slices.Contains([]string{".conflist", ".conf", ".json"}, filepath.Ext(e.Name())) {
+		if !e.IsDir() && netconf.IsRead(e.Name()) {
 			return e.Name()
 		}
 	}
