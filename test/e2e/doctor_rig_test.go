@@ -33,7 +33,11 @@ const fullKernel = "VETH NF_TABLES NF_TABLES_INET NF_CONNTRACK NF_CT_NETLINK NFT
 func newPatient(t *testing.T) *patient {
 	t.Helper()
 	t.Parallel()
-	p := &patient{machine: newSite(t, 1, 2).machines[0]}
+	return admit(newSite(t, 1, 2).machines[0])
+}
+
+func admit(m *machine) *patient {
+	p := &patient{machine: m}
 	p.buildKernel("CONFIG_" + strings.ReplaceAll(fullKernel, " ", "=y\nCONFIG_") + "=y\n")
 	p.bridgeNetfilter("1")
 	return p
@@ -150,7 +154,7 @@ type diagnosis struct {
 func (p *patient) examine(command []string) []diagnosis {
 	p.t.Helper()
 	before := p.everything()
-	result := p.Exec(sandbox.Command{Args: append(command, "-o", "json")})
+	result := p.Exec(sandbox.Command{Env: p.env, Args: append(command, "-o", "json")})
 	if diff := cmp.Diff(before, p.everything()); diff != "" {
 		p.t.Errorf("doctor changed the machine (-before +after):\n%s", diff)
 	}

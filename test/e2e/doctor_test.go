@@ -104,6 +104,48 @@ func TestDoctorOnASecondInterface(t *testing.T) {
 	p.isHealthy()
 }
 
+func TestDoctorOnENIs(t *testing.T) {
+	t.Parallel()
+	in := newInstance(t)
+	p, spec := admit(in.machine), masquerading(true)
+	p.buildKernel("CONFIG_" + strings.ReplaceAll(fullKernel+" NF_CONNTRACK_MARK IP_MULTIPLE_TABLES IPV6_MULTIPLE_TABLES", " ", "=y\nCONFIG_") + "=y\n")
+	p.mustUp(spec)
+	in.nodePorts(in.podPerENI()[1].addrs)
+	p.isHealthy(p.spec(spec))
+	p.SetSysctl("net/ipv4/conf/eth1/rp_filter", "1")
+	p.findsWith([]string{p.spec(masquerading(false))}, "error rp-filter-strict|net.ipv4.conf.eth1.rp_filter is 1|ENI",
+		"warning spec-drift|IPv4 is masqueraded on this node, and not by the spec, towards the internet", "warning spec-drift|IPv6")
+}
+
+func TestDoctorIsCalmWhilePodsComeAndGo(t *testing.T) {
+	for _, ours := range []bool{true, false} {
+		t.Run(fmt.Sprint("ours ", ours), func(t *testing.T) {
+			p := newPatient(t)
+			var runtime *sandbox.Runtime
+			if ours {
+				p.join("link: bridge")
+				runtime = p.runtime()
+			} else {
+				runtime = p.network(p.referenceList(gatewayBridge), sandbox.ReferenceDir(t))
+			}
+			p.startWith(runtime, nil)
+			done := make(chan struct{})
+			go func() {
+				defer close(done)
+				for range 8 {
+					if result := p.Exec(sandbox.Command{Args: p.command("--fail-on", "warning")}); result.Code != 0 {
+						t.Errorf("%+v", result)
+					}
+				}
+			}()
+			defer func() { <-done }()
+			for range 20 {
+				p.startWith(runtime, nil, webPort(80)).stop()
+			}
+		})
+	}
+}
+
 func TestDoctorOnTheDropIn(t *testing.T) {
 	p := newPatient(t)
 	p.Run(sandbox.Plumbline(t), "node", "install", "--as-reference", "--cni-bin-dir", p.path("bin"), "--state-dir", p.path("state"), "--run-dir", p.path("run"))

@@ -56,6 +56,7 @@ func TestCluster(t *testing.T) {
 	t.Run("the Nodes tell what they can do", s.testNodes)
 	t.Run("pod to pod", s.testPodToPod)
 	t.Run("Services and hairpin", s.testServices)
+	t.Run("doctor", s.testDoctor)
 	t.Run("hand-over to the kubelet", s.testHandOver)
 	t.Run("false claims", s.testFalseClaims)
 	t.Run("the agent's rights", s.testRights)

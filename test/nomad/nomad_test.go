@@ -252,6 +252,8 @@ func TestSwitchingToTheDropInUnderAllocations(t *testing.T) {
 	if rules := n.Run("iptables-save"); !strings.Contains(rules, "18080") {
 		t.Fatalf("the reference plugins did not map the port:\n%s", rules)
 	}
+	doctor := n.inside(sandbox.Plumbline(t), "doctor", "--fail-on", "warning", "--cni-bin-dir", dropInDir+":/opt/cni/bin")
+	n.Run(doctor...)
 
 	n.Run(n.inside(sandbox.Plumbline(t), "node", "install", "--as-reference", "--cni-bin-dir", dropInDir)...)
 	n.stopNomad()
@@ -263,6 +265,7 @@ func TestSwitchingToTheDropInUnderAllocations(t *testing.T) {
 	old.awaitReaches(young, young.mapped())
 	old.awaitFromHub()
 	old.wantKept(0)
+	n.Run(doctor...)
 
 	_, _, err := c.api.Jobs().Deregister(before.name, false, nil)
 	must(t, err)
