@@ -67,7 +67,7 @@ func (a *attacher) withoutSiblings(ports []datapath.Port) (own []datapath.Port, 
 			return nil, err
 		}
 		if !slices.ContainsFunc(holders, func(h *ipam.Lease) bool {
-			return h.Container == a.req.Container && h.NetnsInode == a.req.Netns.Inode && h.Interface != a.req.Interface && slices.Contains(h.Ports, port)
+			return h.Container == a.req.Container && h.NetnsInode == a.lease.NetnsInode && h.Interface != a.req.Interface && slices.Contains(h.Ports, port)
 		}) {
 			own = append(own, port)
 		}
