@@ -10,13 +10,21 @@ import (
 	"github.com/containernetworking/cni/pkg/types"
 	types100 "github.com/containernetworking/cni/pkg/types/100"
 
+	"github.com/plumbline-cni/plumbline/internal/datapath"
 	"github.com/plumbline-cni/plumbline/internal/host"
 	"github.com/plumbline-cni/plumbline/internal/plan"
 )
 
 // The stand-ins for portmap and firewall. Both work on an interface that any plugin made.
 
-func (s *standIn) addPortmap(repair bool) (*types100.Result, error) {
+// A portmapConfig is a configuration of the portmap plugin, checked.
+type portmapConfig struct {
+	previous *types100.Result
+	ports    []datapath.Port
+	replies  plan.Replies
+}
+
+func (s *standIn) portmapConfig() (portmapConfig, error) {
 	var d decoder
 	lacking := []string{"conditionsV4", "conditionsV6", "externalSetMarkChain"}
 	top := s.keys(&d, append([]string{"snat", "masqAll", "markMasqBit", "backend"}, lacking...)...)
@@ -36,18 +44,30 @@ func (s *standIn) addPortmap(repair bool) (*types100.Result, error) {
 		replies = plan.RepliesNone
 	}
 	ports := d.ports(d.object("runtimeConfig.", top["runtimeConfig"], []string{"portMappings"}, nil))
-	result := d.chained(top)
-	if err := d.err(); err != nil {
+	c := portmapConfig{d.chained(top), ports, replies}
+	return c, d.err()
+}
+
+func (s *standIn) addPortmap(repair bool) (*types100.Result, error) {
+	c, err := s.portmapConfig()
+	if err != nil {
 		return nil, err
 	}
-	return result, host.MapPorts(s.dirs, s.call(repair), prefixesOf(podIPs(result, s.IfName)), ports, replies)
+	return c.previous, host.MapPorts(s.dirs, s.call(repair), prefixesOf(podIPs(c.previous, s.IfName)), c.ports, c.replies)
 }
 
 func (s *standIn) delPortmap() error {
 	return told(host.UnmapPorts(s.dirs, attachment(s.CmdArgs), addrsOf(podIPs(s.previous(), s.IfName))))
 }
 
-func (s *standIn) addFirewall(repair bool) (*types100.Result, error) {
+// A firewallConfig is a configuration of the firewall plugin, checked.
+type firewallConfig struct {
+	previous *types100.Result
+	firewall plan.Firewall
+	bridge   string
+}
+
+func (s *standIn) firewallConfig(hasFirewalld func() (bool, error)) (firewallConfig, error) {
 	const adminKey, noFirewalld = "iptablesAdminChainName", `Plumbline cannot edit firewalld's zones: add the subnet to one yourself, and set "backend" to "iptables"`
 	var d decoder
 	top := s.keys(&d, "backend", adminKey, "firewalldZone", "ingressPolicy")
@@ -56,8 +76,8 @@ func (s *standIn) addFirewall(repair bool) (*types100.Result, error) {
 	case "firewalld":
 		d.unsupported("backend", top["backend"], noFirewalld)
 	case "":
-		if running, err := host.HasFirewalld(); err != nil {
-			return nil, err
+		if running, err := hasFirewalld(); err != nil {
+			return firewallConfig{}, err
 		} else if running {
 			d.add(types.ErrUnsupportedField, `"backend" is left out, which on this node means "firewalld"`, noFirewalld)
 		}
@@ -80,10 +100,15 @@ func (s *standIn) addFirewall(repair bool) (*types100.Result, error) {
 	if firewall.Ingress != plan.IngressOpen && (!isName(bridge, longestLink) || len(result.Interfaces) < 3) {
 		d.add(types.ErrInvalidNetworkConfig, fmt.Sprintf("ingressPolicy %q needs a bridge", firewall.Ingress), "chain this plugin after bridge")
 	}
-	if err := d.err(); err != nil {
+	return firewallConfig{result, firewall, bridge}, d.err()
+}
+
+func (s *standIn) addFirewall(repair bool) (*types100.Result, error) {
+	c, err := s.firewallConfig(host.HasFirewalld)
+	if err != nil {
 		return nil, err
 	}
-	return result, told(host.OpenFirewall(s.dirs, s.call(repair), prefixesOf(podIPs(result, s.IfName)), firewall, bridge))
+	return c.previous, told(host.OpenFirewall(s.dirs, s.call(repair), prefixesOf(podIPs(c.previous, s.IfName)), c.firewall, c.bridge))
 }
 
 func (s *standIn) delFirewall() error {
