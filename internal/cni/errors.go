@@ -14,6 +14,7 @@ import (
 	"github.com/plumbline-cni/plumbline/internal/ipam"
 	"github.com/plumbline-cni/plumbline/internal/ipam/hostlocal"
 	"github.com/plumbline-cni/plumbline/internal/kernel/filelock"
+	"github.com/plumbline-cni/plumbline/internal/ondisk"
 )
 
 // Our own error codes. The protocol leaves those from 100 to plugins.
@@ -45,7 +46,7 @@ func coded(err error) error {
 		code = codeExhausted
 	case errors.Is(err, datapath.ErrInterfaceTaken):
 		code, remedy = types.ErrInvalidEnvironmentVariables, "set CNI_IFNAME to another name, or detach the network that made it"
-	case file, errors.Is(err, host.ErrNewerFormat):
+	case file, ondisk.Unwritable(err), errors.Is(err, ondisk.ErrNewer), errors.Is(err, ondisk.ErrDamaged):
 		code = types.ErrIOFailure
 	}
 	if errors.Is(err, fs.ErrPermission) {

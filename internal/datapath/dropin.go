@@ -5,6 +5,7 @@ package datapath
 import (
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
 	"github.com/plumbline-cni/plumbline/internal/kernel/nft"
@@ -28,7 +29,7 @@ type DropInPod struct {
 
 // PortName names the node's end of a veth that the drop-in makes. It is not the
 // lease's key, since links of that name are held to their own source address.
-func PortName(key string) string { return portPrefix + key[len(vethPrefix):] }
+func PortName(key string) string { return portPrefix + strings.TrimPrefix(key, vethPrefix) }
 
 // HostLink names the node's end of the pod's veth, or is empty if that is not ours to remove.
 func (p *Pod) HostLink() string {

@@ -1,7 +1,6 @@
 package eni
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -15,13 +14,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/google/renameio/v2"
-
 	"github.com/plumbline-cni/plumbline/internal/cluster"
 	"github.com/plumbline-cni/plumbline/internal/discover"
 	"github.com/plumbline-cni/plumbline/internal/host"
 	"github.com/plumbline-cni/plumbline/internal/ipam"
 	"github.com/plumbline-cni/plumbline/internal/kernel/filelock"
+	"github.com/plumbline-cni/plumbline/internal/ondisk"
 )
 
 const (
@@ -219,6 +217,9 @@ func (a *Allocator) turn(ctx context.Context) (worked bool) {
 // look reads the node's side of things.
 func (a *Allocator) look() (err error) {
 	if a.lock == nil {
+		if err := ipam.CheckPoolFiles(a.Dirs.State); err != nil {
+			return err
+		}
 		if a.lock, err = filelock.Acquire(a.leases.AllocatorLock(), time.Second); errors.Is(err, filelock.ErrHeld) {
 			return errors.New("another agent keeps this node's pool\n\tstop one of the two")
 		} else if err != nil {
@@ -274,17 +275,8 @@ func (a *Allocator) save() error {
 }
 
 func (a *Allocator) write(name string, data []byte) error {
-	path := filepath.Join(a.Dirs.State, name)
-	if have, err := os.ReadFile(path); err == nil && bytes.Equal(have, data) {
-		return nil
-	}
-	if err := os.MkdirAll(a.Dirs.State, 0o755); err != nil {
-		return err
-	}
-	if err := renameio.WriteFile(path, data, 0o644, renameio.WithTempDir(a.Dirs.State)); err != nil {
-		return fmt.Errorf("write %s: %w", path, innermost(err))
-	}
-	return nil
+	_, err := ondisk.Write(filepath.Join(a.Dirs.State, name), data)
+	return err
 }
 
 func (a *Allocator) isOpenElsewhere(p netip.Prefix) bool {

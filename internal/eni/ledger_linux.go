@@ -12,14 +12,12 @@ import (
 	"time"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
+	"github.com/plumbline-cni/plumbline/internal/ipam"
+	"github.com/plumbline-cni/plumbline/internal/ondisk"
 )
 
-const (
-	// formatVersion rises when an older program would misread the ledger.
-	formatVersion = 1
-	// Lag is how long a read may take to show that something was added.
-	Lag = 2 * time.Minute
-)
+// Lag is how long a read may take to show that something was added.
+const Lag = 2 * time.Minute
 
 // A ledger is what the allocator knows of the instance's ENIs.
 type ledger struct {
@@ -144,12 +142,10 @@ func (l *ledger) sort() {
 	})
 }
 
-// errDamaged means that the ledger cannot be made sense of. EC2 can tell nearly all of it again.
-var errDamaged = errors.New("it is damaged")
-
-// readLedger starts afresh on another instance's, which came with the machine's image.
+// readLedger starts afresh on another instance's, which came with the machine's image,
+// and on a damaged one, since EC2 can tell nearly all of it again.
 func readLedger(path, instance string) (*ledger, error) {
-	fresh := &ledger{Version: formatVersion, Instance: instance}
+	fresh := &ledger{Version: ipam.LedgerFormat, Instance: instance}
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return fresh, nil
@@ -158,11 +154,12 @@ func readLedger(path, instance string) (*ledger, error) {
 	}
 	var l ledger
 	err = json.Unmarshal(data, &l)
+	if err := ondisk.CheckFormat(l.Version, ipam.LedgerFormat); err != nil {
+		return nil, fmt.Errorf("read %s: %w", path, err)
+	}
 	switch {
-	case l.Version > formatVersion:
-		return nil, fmt.Errorf("%s has format %d, and this program reads up to %d\n\tupgrade it", path, l.Version, formatVersion)
 	case err != nil || slices.ContainsFunc(l.ENIs, func(n *nic) bool { return n == nil || slices.Contains(n.Blocks, nil) }):
-		return fresh, fmt.Errorf("%s: %w", path, errDamaged)
+		return fresh, fmt.Errorf("%s: %w", path, ondisk.ErrDamaged)
 	case l.Instance != instance:
 		return fresh, nil
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/plumbline-cni/plumbline/internal/discover"
 	"github.com/plumbline-cni/plumbline/internal/host"
 	"github.com/plumbline-cni/plumbline/internal/ipam"
+	"github.com/plumbline-cni/plumbline/internal/ondisk"
 	"github.com/plumbline-cni/plumbline/internal/plan"
 	"github.com/plumbline-cni/plumbline/internal/prefixes"
 )
@@ -94,7 +95,7 @@ func (a *Allocator) putOffReading() {
 func (a *Allocator) open(ctx context.Context) (err error) {
 	if a.ledger == nil {
 		a.ledger, err = readLedger(filepath.Join(a.Dirs.State, ipam.LedgerFile), a.self.ID)
-		if errors.Is(err, errDamaged) {
+		if errors.Is(err, ondisk.ErrDamaged) {
 			a.Log.Warn("starting the record of ENIs afresh", "error", err)
 		} else if err != nil {
 			return err

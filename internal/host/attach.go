@@ -175,16 +175,19 @@ func (a *attacher) commit() (*datapath.Wiring, error) {
 	if err != nil {
 		return nil, err
 	}
-	if !inStep || a.req.Repair {
+	if !inStep || a.req.Repair || a.old != nil && a.old.Lost {
 		if err := a.restore(); err != nil {
 			return nil, err
 		}
 	}
 	a.leased = true
 	if a.old != nil {
-		if err := a.vacate(a.old, a.lease); err != nil {
-			return nil, err
-		}
+		err = a.vacate(a.old, a.lease)
+	} else if !a.req.Repair {
+		err = a.kernel.Unwire(a.lease.Veth) // a DEL that was killed leaves it, with addresses that may be another's by now
+	}
+	if err != nil {
+		return nil, err
 	}
 	// The lease comes before the kernel, so that whatever a crash leaves has an owner.
 	if err := a.leases.Put(a.lease); err != nil {
@@ -221,7 +224,11 @@ func (a *attacher) restore() error {
 
 // vacate removes from the kernel what one lease of an attachment has and the next has not.
 func (n *node) vacate(from, to *ipam.Lease) error {
-	if from.Link != to.Link || from.MAC != to.MAC || from.Role != to.Role || !slices.Equal(from.Addresses, to.Addresses) {
+	rewire := from.Link != to.Link || from.MAC != to.MAC || from.Role != to.Role || !slices.Equal(from.Addresses, to.Addresses)
+	if from.Lost || to.Lost {
+		rewire = slices.ContainsFunc(from.Addresses, func(a netip.Addr) bool { return !slices.Contains(to.Addresses, a) })
+	}
+	if rewire {
 		if err := n.kernel.Unwire(from.Veth); err != nil {
 			return err
 		}

@@ -53,6 +53,11 @@ func (e *OverlapError) Error() string {
 // any in the way that no pod uses. The kernel follows at the next apply.
 func (n *node) makeRoom(want *plan.Node) error {
 	name := want.Network.Name
+	if n.planOf(name) == nil {
+		if err := n.fitsOrphans(&want.Network); err != nil {
+			return err
+		}
+	}
 	var kept []*plan.Node
 	for _, other := range n.plans() {
 		shared, overlaps := overlap(&want.Network, &other.Network)
@@ -76,6 +81,20 @@ func (n *node) makeRoom(want *plan.Node) error {
 	}
 	n.record.Standalone = kept
 	return nil
+}
+
+// fitsOrphans checks a network against running pods of its name whose plan was lost.
+func (n *node) fitsOrphans(network *plan.Network) error {
+	pods, err := n.livePods(network.Name)
+	if err != nil {
+		return err
+	}
+	return inUse("change link or addresses", slices.DeleteFunc(pods, func(pod *ipam.Lease) bool {
+		return pod.Link == network.Link && !slices.ContainsFunc(pod.Addresses, func(a netip.Addr) bool {
+			_, _, ok := datapath.Locate(network, a)
+			return !ok
+		})
+	}))
 }
 
 // claimed lists the addresses that the network routes to its pods, here or on other nodes.

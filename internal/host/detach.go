@@ -35,6 +35,14 @@ func (n *node) detach(dirs Dirs, key string) (bool, error) {
 		// its veth, a lease that was missed is dead, and will be reclaimed.
 		return false, n.kernel.Unwire(key)
 	}
+	if lease.Lost {
+		n.unlock()
+		if err := errors.Join(n.kernel.Unwire(key), n.kernel.Unwire(datapath.PortName(key))); err != nil {
+			return true, err
+		}
+		_, _ = Repair(dirs) // the lease is dead now, and if this cannot reclaim it, a later call will
+		return true, nil
+	}
 	err = n.release(lease)
 	n.unlock()
 	// The kernel frees the deleted elements meanwhile, so closing need not wait for that too.
@@ -46,14 +54,16 @@ func (n *node) findLeases(dirs Dirs) {
 	n.leases = ipam.Store{Dir: cmp.Or(n.stored.RunDir, dirs.Run, DefaultRunDir)}
 }
 
-// lockLease takes the lock and returns the lease of the key, if there is one.
+// lockLease takes the lock and returns the lease of the key, if there is one. A call that
+// was killed before it stored its lease, or after it removed it, is tidied up after here.
 func (n *node) lockLease(dirs Dirs, key string) (lease *ipam.Lease, err error) {
-	if n.findLeases(dirs); !n.leases.Has(key) {
+	if n.findLeases(dirs); !n.leases.Has(key) && !n.leases.Untidy() {
 		return nil, nil
 	}
 	if n.lock, err = acquire(n.leases.Dir); err != nil {
 		return nil, err
 	}
+	n.leases.Tidy()
 	return n.leases.Get(key)
 }
 
@@ -65,6 +75,7 @@ func Collect(dirs Dirs, config string, valid func(ipam.Attachment) bool) error {
 		return err
 	}
 	defer n.close()
+	n.leases.Tidy()
 	keys, err := n.leases.Keys()
 	errs := []error{err}
 	for _, key := range keys {

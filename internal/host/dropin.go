@@ -55,7 +55,9 @@ func begin(dirs Dirs, call Call, chained bool) (*amender, error) {
 	}
 	req := Request{Attachment: call.Attachment, Name: call.Name, Repair: call.Repair}
 	a := &amender{attacher: attacher{node: n, req: req, before: n.checkpoint()}}
-	a.old, err = n.leases.Get(call.Key())
+	if a.old, err = n.leases.Get(call.Key()); a.old != nil && a.old.Lost {
+		a.old = nil // the call tells all that it held
+	}
 	if a.vouched = chained && !call.Repair && isPlugged(a.old); err == nil && !a.vouched {
 		a.req.Netns, err = call.Netns()
 	}

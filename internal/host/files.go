@@ -11,25 +11,19 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/google/renameio/v2"
-
+	"github.com/plumbline-cni/plumbline/internal/ondisk"
 	"github.com/plumbline-cni/plumbline/internal/plan"
 )
 
 const (
 	planFile   = "plan.json"    // in the state directory
 	recordFile = "applied.json" // in the run directory
-	lockFile   = "lock"         // in the run directory
+	recordCopy = "applied-copy.json"
+	lockFile   = "lock" // in the run directory
 
 	// formatVersion rises when an older program would misread either file.
 	formatVersion = 1
 )
-
-// ErrNewerFormat means that a later release of Plumbline wrote a file.
-var ErrNewerFormat = errors.New("it was written by a newer Plumbline: upgrade this program")
-
-// errDamaged means that a file cannot be made sense of.
-var errDamaged = errors.New("it is damaged")
 
 // A storedPlan is what `node up` leaves for the plugin. Its Plan is nil if there is none.
 type storedPlan struct {
@@ -58,11 +52,13 @@ func (s *storedPlan) read(dir string) error {
 	}
 	*s = storedPlan{raw: raw}
 	if err = decode(raw, s); err == nil && s.Plan == nil {
-		err = errDamaged
+		err = ondisk.ErrDamaged
 	}
-	if errors.Is(err, errDamaged) {
-		return fmt.Errorf("read the node's plan %s: %w; remove it and run `plumbline node up`", path, err)
+	if errors.Is(err, ondisk.ErrDamaged) {
+		*s = storedPlan{}
+		return fmt.Errorf("read the node's plan %s: %w; run `plumbline node up`, or the agent, which write it again", path, err)
 	} else if err != nil {
+		*s = storedPlan{}
 		return fmt.Errorf("read the node's plan %s: %w", path, err)
 	}
 	return nil
@@ -82,18 +78,34 @@ func newStoredPlan(p *plan.Node, runDir string) (storedPlan, error) {
 	return s, nil
 }
 
-// write stores the plan at one stroke, since the file that it names is there first. It reports whether it had to.
-func (s *storedPlan) write(dir string) (wrote bool, err error) {
+// A stagedPlan is on the disk, and not yet in its place.
+type stagedPlan struct {
+	members, plan *ondisk.Staged
+}
+
+func (s *storedPlan) stage(dir string) (staged stagedPlan, err error) {
 	if s.Members != "" {
-		if wrote, err = writeIfChanged(filepath.Join(dir, s.Members), s.rawMembers); err != nil {
-			return false, err
+		if staged.members, err = ondisk.Stage(filepath.Join(dir, s.Members), s.rawMembers); err != nil {
+			return staged, err
 		}
 	}
-	replaced, err := writeIfChanged(filepath.Join(dir, planFile), s.raw)
-	if replaced {
-		removeMembers(dir, s.Members)
+	staged.plan, err = ondisk.Stage(filepath.Join(dir, planFile), s.raw)
+	return staged, err
+}
+
+// commit stores the plan at one stroke, since the file that it names is there first. It reports whether it had to.
+func (s stagedPlan) commit() (bool, error) {
+	wrote, err := s.members.Commit()
+	if err != nil {
+		return false, err
 	}
+	replaced, err := s.plan.Commit()
 	return wrote || replaced, err
+}
+
+func (s stagedPlan) discard() {
+	s.members.Discard()
+	s.plan.Discard()
 }
 
 // A record is what has been applied in this boot.
@@ -108,15 +120,15 @@ type record struct {
 	Applied string `json:"applied"`
 }
 
-// read takes a record that is missing, damaged or of another boot for an empty one.
+// read takes a record that is missing, of another boot, or damaged with its copy, for an empty one.
 func (r *record) read(dir, boot string) error {
-	path := filepath.Join(dir, recordFile)
-	raw, err := os.ReadFile(path)
-	if err == nil {
-		err = decode(raw, r)
+	err := r.readFile(filepath.Join(dir, recordFile))
+	if errors.Is(err, ondisk.ErrDamaged) {
+		err = r.readFile(filepath.Join(dir, recordCopy))
+		r.Applied = "" // so that it is written again
 	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, errDamaged) {
-		return fmt.Errorf("read %s: %w", path, err)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, ondisk.ErrDamaged) {
+		return err
 	}
 	if err != nil || r.Boot != boot {
 		*r = record{Version: formatVersion, Boot: boot}
@@ -124,46 +136,50 @@ func (r *record) read(dir, boot string) error {
 	return nil
 }
 
+func (r *record) readFile(path string) error {
+	raw, err := os.ReadFile(path)
+	if *r = (record{}); err == nil {
+		err = decode(raw, r)
+	}
+	if err != nil {
+		return fmt.Errorf("read %s: %w", path, err)
+	}
+	return nil
+}
+
+// write keeps a copy, since nothing else on the node describes the standalone networks.
 func (r *record) write(dir string) error {
 	raw, err := json.Marshal(r)
 	if err != nil {
 		return fmt.Errorf("encode %s: %w", recordFile, err)
 	}
-	_, err = writeIfChanged(filepath.Join(dir, recordFile), raw)
-	return err
-}
-
-func decode(raw []byte, into any) error {
-	var head struct{ Version int }
-	if err := json.Unmarshal(raw, &head); err == nil && head.Version > formatVersion {
-		return fmt.Errorf("its format is %d, not %d: %w", head.Version, formatVersion, ErrNewerFormat)
+	if _, err := ondisk.Write(filepath.Join(dir, recordFile), raw); err != nil {
+		return err
 	}
-	if err := json.Unmarshal(raw, into); err != nil {
-		return fmt.Errorf("%w: %w", errDamaged, err)
+	if _, err := ondisk.Write(filepath.Join(dir, recordCopy), raw); err != nil {
+		_ = os.Remove(filepath.Join(dir, recordCopy)) // none is better than an outdated one
 	}
 	return nil
 }
 
-// writeIfChanged replaces the file atomically, and reports whether it had to.
-func writeIfChanged(path string, data []byte) (bool, error) {
-	if have, err := os.ReadFile(path); err == nil && bytes.Equal(have, data) {
-		return false, nil
+func decode(raw []byte, into any) error {
+	var head struct{ Version int }
+	_ = json.Unmarshal(raw, &head) // the second pass reports it
+	if err := ondisk.CheckFormat(head.Version, formatVersion); err != nil {
+		return err
 	}
-	dir := filepath.Dir(path)
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return false, err
+	if err := json.Unmarshal(raw, into); err != nil {
+		return fmt.Errorf("%w: %w", ondisk.ErrDamaged, err)
 	}
-	if err := renameio.WriteFile(path, data, 0o644, renameio.WithTempDir(dir)); err != nil {
-		return false, fmt.Errorf("write %s: %w", path, err)
-	}
-	return true, nil
+	return nil
 }
 
 // removeIfThere reports whether there was a file to remove.
 func removeIfThere(path string) (bool, error) {
+	ondisk.RemoveUnfinished(path, 0)
 	err := os.Remove(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return false, nil
 	}
-	return err == nil, err
+	return err == nil, ondisk.Explain(err)
 }

@@ -11,12 +11,15 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/plumbline-cni/plumbline/internal/datapath"
 	"github.com/plumbline-cni/plumbline/internal/ipam"
+	"github.com/plumbline-cni/plumbline/internal/ondisk"
 	"github.com/plumbline-cni/plumbline/internal/plan"
 )
 
@@ -46,14 +49,20 @@ type node struct {
 	record record
 	// former are plans that have been dropped since the kernel was last brought in step.
 	former []*plan.Node
+	// replacing means that the stored plan is about to go, so that a damaged one counts as none.
+	replacing bool
 }
 
 // open takes the lock and reads the node's state.
-func open(dirs Dirs) (*node, error) {
+func open(dirs Dirs) (*node, error) { return (&node{}).open(dirs) }
+
+// openToReplace is [open] for those who replace or remove the stored plan.
+func openToReplace(dirs Dirs) (*node, error) { return (&node{replacing: true}).open(dirs) }
+
+func (n *node) open(dirs Dirs) (*node, error) {
 	dirs.State = cmp.Or(dirs.State, DefaultStateDir)
-	n := &node{}
 	// The plan says where the lock is, so it is read before, and again after.
-	if err := n.stored.read(dirs.State); err != nil {
+	if err := n.readPlan(dirs.State); err != nil {
 		return nil, err
 	}
 	dirs.Run = cmp.Or(n.stored.RunDir, dirs.Run, DefaultRunDir)
@@ -79,14 +88,21 @@ func (n *node) load() (err error) {
 	if err := n.record.read(n.dirs.Run, n.here.boot); err != nil {
 		return err
 	}
-	if err := n.stored.read(n.dirs.State); err != nil || n.stored.Plan != nil || n.record.StateDir == "" {
+	if err := n.readPlan(n.dirs.State); err != nil || n.stored.Plan != nil || n.record.StateDir == "" {
 		return err
 	}
 	// A standalone network need not know where the plan is, and must not remove its rules.
-	if err := n.stored.read(n.record.StateDir); err != nil || n.stored.Plan == nil {
+	if err := n.readPlan(n.record.StateDir); err != nil || n.stored.Plan == nil {
 		return err
 	}
 	n.dirs.State = n.record.StateDir
+	return nil
+}
+
+func (n *node) readPlan(dir string) error {
+	if err := n.stored.read(dir); !n.replacing || !errors.Is(err, ondisk.ErrDamaged) {
+		return err
+	}
 	return nil
 }
 
@@ -157,14 +173,20 @@ func (n *node) apply(spare string) (changes []string, err error) {
 	for _, lease := range live {
 		want.Pods = append(want.Pods, &lease.Pod)
 	}
-	wasInStep, err := n.inStep()
+	found, err := n.fingerprint()
 	if err != nil {
 		return nil, err
 	}
-	if !wasInStep && n.record.Applied != "" {
-		// Should we stop halfway, no fingerprint may vouch for what is left.
-		n.record.Applied = ""
-		if err := n.record.write(n.dirs.Run); err != nil {
+	wasInStep := found == n.record.Applied
+	n.record.StateDir = ""
+	if n.stored.Plan != nil {
+		n.record.StateDir = n.dirs.State
+	}
+	if !wasInStep {
+		// Should we stop halfway, no fingerprint may vouch for what is left. New plans
+		// wait for a disk that takes no writing, but those in force are restored without it.
+		restoring := len(plans) == 0 || samePlans(found, n.record.Applied)
+		if err := n.distrust(); err != nil && !restoring {
 			return nil, err
 		}
 	}
@@ -179,9 +201,18 @@ func (n *node) apply(spare string) (changes []string, err error) {
 	if n.record.Applied, err = n.fingerprint(); err != nil {
 		return changes, err
 	}
-	n.record.StateDir = ""
-	if n.stored.Plan != nil {
-		n.record.StateDir = n.dirs.State
-	}
-	return changes, n.record.write(n.dirs.Run)
+	_ = n.record.write(n.dirs.Run) // without the fingerprint, the next ADD only takes longer
+	return changes, nil
+}
+
+// samePlans reports whether two fingerprints differ at most in the kernel's rules.
+func samePlans(a, b string) bool {
+	plans, _, _ := strings.Cut(a, "-")
+	return strings.HasPrefix(b, plans)
+}
+
+// distrust has the next ADD go over the whole node.
+func (n *node) distrust() error {
+	n.record.Applied = ""
+	return n.record.write(n.dirs.Run)
 }

@@ -85,6 +85,21 @@ func TestUpThatFailsKeepsThePreviousPlan(t *testing.T) {
 	}
 }
 
+func TestUpThatFailsSparesPodsWhosePlanIsLost(t *testing.T) {
+	dirs := newNode(t)
+	p := planFor(t, "own", "10.88.0.0/24")
+	up(t, dirs, p)
+	must(t, attach(t, dirs, nil))
+	must(t, os.Truncate(filepath.Join(dirs.State, planFile), 10))
+	p.Uplinks = []plan.Uplink{{Name: "missing"}}
+	if _, err := Up(dirs, p); err == nil || !strings.Contains(err.Error(), "there is no link missing") {
+		t.Fatalf("Up = %v", err)
+	}
+	if _, err := Down(dirs, false); !isA[*InUseError](err) {
+		t.Errorf("the pod is gone: Down = %v", err)
+	}
+}
+
 func TestAPlanThatCannotBeRestoredMeansNotReady(t *testing.T) {
 	dirs := newNode(t)
 	p := planFor(t, "own", "10.88.0.0/24")
@@ -97,19 +112,6 @@ func TestAPlanThatCannotBeRestoredMeansNotReady(t *testing.T) {
 		if err := attach(t, dirs, nil); !errors.Is(err, ErrNotReady) || !strings.Contains(err.Error(), "eth1") {
 			t.Fatalf("Attach = %v", err)
 		}
-	}
-}
-
-func TestUnreadablePlansAreRefusedAndKept(t *testing.T) {
-	dirs := newNode(t)
-	path := filepath.Join(dirs.State, planFile)
-	for content, want := range map[string]string{`{"version": 2, "plan": []}`: "upgrade", `{"version": 1, "pl`: "remove it", `{}`: "remove it"} {
-		must(t, os.WriteFile(path, []byte(content), 0o600))
-		_, err := Up(dirs, planFor(t, "own", "10.88.0.0/24"))
-		if kept, _ := os.ReadFile(path); err == nil || !strings.Contains(err.Error(), want) || string(kept) != content {
-			t.Errorf("with %s, Up = %v", content, err)
-		}
-		must(t, Detach(dirs, ipam.Attachment{Container: "any"}))
 	}
 }
 

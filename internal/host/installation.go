@@ -9,6 +9,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"github.com/plumbline-cni/plumbline/internal/ondisk"
 )
 
 // InstallationFile is the name of an [Installation] beside the plugins.
@@ -36,8 +38,10 @@ func ReadInstallation(dir string) (i Installation, err error) {
 	if err == nil {
 		err = decode(raw, &i)
 	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return Installation{}, fmt.Errorf("read %s: %w; run `plumbline node install --as-reference` again", path, err)
+	if errors.Is(err, ondisk.ErrNewer) {
+		return Installation{}, fmt.Errorf("read %s: %w", path, err)
+	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return Installation{}, fmt.Errorf("read %s: %w; run `plumbline node install --as-reference` again, with the same directories", path, err)
 	}
 	return i, nil
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/plumbline-cni/plumbline/internal/kernel/filelock"
+	"github.com/plumbline-cni/plumbline/internal/ondisk"
 )
 
 // lockLimit bounds the wait for the lock.
@@ -25,7 +26,7 @@ func acquire(dir string) (*os.File, error) {
 	if errors.Is(err, filelock.ErrHeld) {
 		return nil, fmt.Errorf("%w %s, and did not let go in %s", ErrBusy, path, lockLimit)
 	} else if err != nil {
-		return nil, fmt.Errorf("lock the node: %w", err)
+		return nil, fmt.Errorf("lock the node: %w", ondisk.Explain(err))
 	}
 	return file, nil
 }

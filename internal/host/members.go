@@ -15,6 +15,7 @@ import (
 	"strings"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
+	"github.com/plumbline-cni/plumbline/internal/ondisk"
 	"github.com/plumbline-cni/plumbline/internal/plan"
 )
 
@@ -104,7 +105,7 @@ func readMembers(path string) (w ways, err error) {
 	if err != nil {
 		return w, err
 	}
-	err = fmt.Errorf("%s: %w", path, errDamaged)
+	err = fmt.Errorf("%s: %w", path, ondisk.ErrDamaged)
 	for line := range bytes.Lines(raw) {
 		var c membersChange
 		if json.Unmarshal(line, &c) != nil {
@@ -124,17 +125,22 @@ func appendMembers(path string, c membersChange) error {
 	}
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
 	if err != nil {
-		return err
+		return ondisk.Explain(err)
 	}
-	_, err = file.Write(line)
-	return errors.Join(err, file.Close())
+	before, err := file.Stat()
+	if err == nil {
+		if _, err = file.Write(line); err != nil {
+			_ = file.Truncate(before.Size()) // half a line would hide all that follow
+		}
+	}
+	return ondisk.Explain(errors.Join(err, file.Close()))
 }
 
-// removeMembers removes the files that no plan names any more. One that stays does no harm.
+// removeMembers removes the files that no plan names any more, and unfinished ones. One that stays does no harm.
 func removeMembers(dir, but string) {
 	entries, _ := os.ReadDir(dir)
 	for _, e := range entries {
-		if name := e.Name(); name != but && strings.HasPrefix(name, membersPrefix) && strings.HasSuffix(name, membersSuffix) {
+		if name := e.Name(); name != but && strings.HasPrefix(strings.TrimPrefix(name, "."), membersPrefix) && strings.HasSuffix(strings.TrimRight(name, "0123456789"), membersSuffix) {
 			_ = os.Remove(filepath.Join(dir, name))
 		}
 	}

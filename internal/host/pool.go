@@ -118,6 +118,9 @@ func Census(leases ipam.Store, cooldown time.Duration) (ipam.Census, error) {
 
 // DropPool removes what an agent kept of its addresses from the cloud.
 func DropPool(stateDir string) (changes []string, err error) {
+	if err := ipam.CheckPoolFiles(stateDir); err != nil {
+		return nil, err
+	}
 	for _, name := range []string{ipam.PoolFile, ipam.LedgerFile} {
 		path := filepath.Join(stateDir, name)
 		if removed, err := removeIfThere(path); err != nil {

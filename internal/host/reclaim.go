@@ -11,7 +11,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/plumbline-cni/plumbline/internal/datapath"
 	"github.com/plumbline-cni/plumbline/internal/ipam"
+	"github.com/plumbline-cni/plumbline/internal/ondisk"
 )
 
 // An epoch is the boot and the mount namespace in which this process runs.
@@ -34,6 +36,12 @@ func currentEpoch() (epoch, error) {
 
 // isLive reports whether the lease's pod may still run. When in doubt, it does.
 func (n *node) isLive(lease *ipam.Lease) (bool, error) {
+	if lease.Lost {
+		if wired, err := n.kernel.IsWired(lease.Veth); wired || err != nil {
+			return wired, err
+		}
+		return n.kernel.IsWired(datapath.PortName(lease.Veth))
+	}
 	if lease.Boot != n.here.boot {
 		return false, nil
 	}
@@ -61,6 +69,11 @@ func (n *node) release(lease *ipam.Lease) error {
 
 // reclaim removes all that is left of an attachment.
 func (n *node) reclaim(lease *ipam.Lease) error {
+	if lease.Lost { // only going over the whole node finds its elements
+		if err := n.distrust(); err != nil {
+			return err
+		}
+	}
 	if err := n.kernel.Expel(&lease.Pod, nil); err != nil {
 		return err
 	}
@@ -94,7 +107,9 @@ func (n *node) sweepAll(spare string) ([]*ipam.Lease, error) {
 	for _, lease := range leases {
 		gone := false
 		if lease.Veth != spare {
-			if gone, err = n.reclaimIfDead(lease); err != nil {
+			if gone, err = n.reclaimIfDead(lease); ondisk.Unwritable(err) {
+				gone = true // its file has to stay, which must not keep the others' rules from being restored
+			} else if err != nil {
 				return nil, err
 			}
 		}

@@ -8,7 +8,11 @@ import (
 	"os"
 	"path/filepath"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/plumbline-cni/plumbline/internal/datapath"
+	"github.com/plumbline-cni/plumbline/internal/ipam"
+	"github.com/plumbline-cni/plumbline/internal/ondisk"
 	"github.com/plumbline-cni/plumbline/internal/plan"
 )
 
@@ -22,7 +26,7 @@ func Up(dirs Dirs, want *plan.Node) (changes []string, err error) {
 	if dirs, err = dirs.absolute(); err != nil {
 		return nil, err
 	}
-	n, err := open(dirs)
+	n, err := openToReplace(dirs)
 	if err != nil {
 		return nil, err
 	}
@@ -41,16 +45,25 @@ func Up(dirs Dirs, want *plan.Node) (changes []string, err error) {
 	if err := n.makeRoom(want); err != nil {
 		return nil, err
 	}
+	// Before the kernel changes, or an agent on a full disk would go to and fro at every pass.
+	staged, err := next.stage(n.dirs.State)
+	defer staged.discard()
+	if err != nil {
+		return nil, fmt.Errorf("store the plan: %w", err)
+	}
 	n.stored, n.former = next, before.plans
-	if changes, err = n.apply(""); err != nil {
+	if changes, err = n.apply(""); ondisk.Unwritable(err) {
+		return nil, err // it stopped before the kernel, and going back would repair the node unreported
+	} else if err != nil {
 		return nil, errors.Join(err, n.revert(before, ""))
 	}
 	path := filepath.Join(n.dirs.State, planFile)
-	wrote, err := next.write(n.dirs.State)
+	wrote, err := staged.commit()
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("store the plan: %w", err), n.revert(before, ""))
 	}
 	if wrote {
+		removeMembers(n.dirs.State, next.Members)
 		changes = append(changes, "wrote "+path)
 	}
 	return changes, nil
@@ -83,6 +96,12 @@ func (n *node) checkpoint() checkpoint { return checkpoint{n.stored, n.record, n
 func (n *node) revert(to checkpoint, spare string) error {
 	n.former = n.plans()
 	n.stored, n.record = to.stored, to.record
+	if len(n.plans()) == 0 {
+		// Their plan was lost, and going back to none would take their interfaces away.
+		if pods, err := n.livePods(""); len(pods) > 0 || err != nil {
+			return err
+		}
+	}
 	if _, err := n.apply(spare); err != nil {
 		return fmt.Errorf("go back to the previous plan: %w", err)
 	}
@@ -93,19 +112,23 @@ func (n *node) revert(to checkpoint, spare string) error {
 // then the leases and the stored plan. While pods run it is an [*InUseError],
 // unless forced, which takes their interfaces away. Sysctls stay as they are.
 func Down(dirs Dirs, force bool) (changes []string, err error) {
-	n, err := open(dirs)
+	n, err := openToReplace(dirs)
 	if err != nil {
 		return nil, err
 	}
 	defer n.close()
+	// Whatever a later release wrote is found before anything is removed.
+	pods, err := n.livePods("")
+	if err := errors.Join(err, ipam.CheckPoolFiles(n.dirs.State)); err != nil {
+		return nil, err
+	}
 	if !force {
-		pods, err := n.livePods("")
-		if err != nil {
-			return nil, err
-		}
 		if err := inUse("take the pod network down", pods); err != nil {
 			return nil, err
 		}
+	}
+	if err := unix.Access(n.dirs.State, unix.W_OK); errors.Is(err, unix.EROFS) && n.stored.Plan != nil {
+		return nil, ondisk.Explain(fmt.Errorf("remove the plan from %s: %w", n.dirs.State, err))
 	}
 	// First, so that if we stop halfway, the next ADD knows that the kernel is out of step.
 	if _, err := removeIfThere(filepath.Join(n.dirs.Run, recordFile)); err != nil {
@@ -128,7 +151,7 @@ func Down(dirs Dirs, force bool) (changes []string, err error) {
 		changes = append(changes, "removed "+path)
 	}
 	removeMembers(n.dirs.State, "")
-	for _, name := range []string{policySocket, lockFile} {
+	for _, name := range []string{recordCopy, policySocket, lockFile} {
 		if _, err := removeIfThere(filepath.Join(n.dirs.Run, name)); err != nil {
 			return changes, err
 		}

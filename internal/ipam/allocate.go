@@ -13,6 +13,7 @@ import (
 	"go4.org/netipx"
 
 	"github.com/plumbline-cni/plumbline/internal/datapath"
+	"github.com/plumbline-cni/plumbline/internal/ondisk"
 	"github.com/plumbline-cni/plumbline/internal/plan"
 	"github.com/plumbline-cni/plumbline/internal/prefixes"
 )
@@ -51,7 +52,7 @@ func onNomadsBridge(a netip.Addr) bool {
 
 // Advance records that the address was handed out.
 func (s Store) Advance(network string, stack *plan.Stack, a netip.Addr) error {
-	return relink(s.cursorPath(network, stack), a.String())
+	return ondisk.Explain(relink(s.cursorPath(network, stack), a.String()))
 }
 
 // round yields every usable address once, starting after the cursor.

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/plumbline-cni/plumbline/internal/ondisk"
 	"github.com/plumbline-cni/plumbline/internal/plan"
 	"github.com/plumbline-cni/plumbline/internal/prefixes"
 )
@@ -24,6 +25,9 @@ const (
 	PoolFile   = "pool.json"
 	LedgerFile = "enis.json"
 )
+
+// LedgerFormat rises when an older program would misread the ledger.
+const LedgerFormat = 1
 
 // In a store whose addresses an agent gets from the cloud:
 //
@@ -59,12 +63,19 @@ func ReadPool(stateDir string) (*Pool, error) {
 		return nil, unlessMissing(err)
 	}
 	var p Pool
-	if err := json.Unmarshal(data, &p); p.Version > formatVersion {
-		return nil, fmt.Errorf("%s has format %d, and this program reads up to %d: upgrade it", path, p.Version, formatVersion)
-	} else if err != nil {
-		return nil, fmt.Errorf("%s is damaged: %w; start the agent, which writes it again", path, err)
+	err = json.Unmarshal(data, &p)
+	if err := ondisk.CheckFormat(p.Version, formatVersion); err != nil {
+		return nil, fmt.Errorf("read %s: %w", path, err)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read %s: %w: %w; start the agent, which writes it again", path, ondisk.ErrDamaged, err)
 	}
 	return &p, nil
+}
+
+// CheckPoolFiles refuses a pool or ledger of a later release.
+func CheckPoolFiles(stateDir string) error {
+	return errors.Join(ondisk.CheckFile(filepath.Join(stateDir, PoolFile), formatVersion), ondisk.CheckFile(filepath.Join(stateDir, LedgerFile), LedgerFormat))
 }
 
 // Encode returns the content of [PoolFile].

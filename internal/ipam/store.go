@@ -3,16 +3,18 @@
 // Package ipam keeps, on disk, which attachment holds which addresses and host ports.
 //
 //	leases/VETH.json      the lease, which alone is the truth
+//	copies/VETH.json      the same again, read only if the lease is damaged
 //	addresses/ADDRESS     a link to the VETH that may hold it
 //	ports/tcp-8080/VETH   an entry for each lease that may hold the port
 //	cursors/HASH.ipv4     a link to the address that a network handed out last
 //
 // The indexes keep every operation's cost apart from the number of pods. They are
 // written before their lease and removed after it, so a crash leaves only entries
-// that no lease bears out, and those are ignored. The caller provides the lock.
+// that no lease bears out, which are ignored, and then tidied up. The caller provides the lock.
 package ipam
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -22,12 +24,19 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/plumbline-cni/plumbline/internal/datapath"
+	"github.com/plumbline-cni/plumbline/internal/ondisk"
 )
 
 // formatVersion rises when an older program would misread a lease.
 const formatVersion = 1
+
+const (
+	copiesDir     = "copies"
+	nextLeaseFile = "next-lease" // until it is whole
+)
 
 // An Attachment is one interface of one container, under the name of one CNI configuration.
 type Attachment struct {
@@ -62,10 +71,15 @@ type Lease struct {
 	MountInode uint64 `json:"mountInode"`
 	// Reserved is the directory of host-local in which the addresses are reserved, if any.
 	Reserved string `json:"reserved,omitempty"`
+	// Lost means that the lease and its copy are damaged, and only Veth and Addresses are known.
+	Lost bool `json:"-"`
 }
 
 // Holder names the lease's owner for a person.
 func (l *Lease) Holder() string {
+	if l.Lost {
+		return fmt.Sprintf("the pod of the damaged lease %s", l.Veth)
+	}
 	if l.Name == "" {
 		return "container " + l.Container
 	}
@@ -79,6 +93,8 @@ func (s Store) path(parts ...string) string { return filepath.Join(s.Dir, filepa
 
 func (s Store) leasePath(key string) string { return s.path("leases", key+".json") }
 
+func (s Store) copyPath(key string) string { return s.path(copiesDir, key+".json") }
+
 func (s Store) portDir(p datapath.Port) string {
 	return s.path("ports", fmt.Sprintf("%s-%d", p.Protocol, p.Host.Port()))
 }
@@ -89,20 +105,27 @@ func (s Store) Has(key string) bool {
 	return err == nil
 }
 
-// Get returns the lease of the key, or nil. One that a crash has mangled counts as none.
+// Get returns the lease of the key, or nil. It changes nothing.
 func (s Store) Get(key string) (*Lease, error) {
-	data, err := os.ReadFile(s.leasePath(key))
+	lease, err := readLease(s.leasePath(key), key)
+	if errors.Is(err, ondisk.ErrDamaged) {
+		return s.salvage(key)
+	}
+	return lease, err
+}
+
+func readLease(path, key string) (*Lease, error) {
+	data, err := os.ReadFile(path)
 	if err != nil {
 		return nil, unlessMissing(err)
 	}
 	var lease Lease
 	err = json.Unmarshal(data, &lease)
-	if lease.Version > formatVersion {
-		return nil, fmt.Errorf("lease %s has format %d, and this program reads up to %d: upgrade it",
-			s.leasePath(key), lease.Version, formatVersion)
+	if err := ondisk.CheckFormat(lease.Version, formatVersion); err != nil {
+		return nil, fmt.Errorf("read lease %s: %w", path, err)
 	}
-	if intact := err == nil && lease.Veth == key; !intact {
-		return nil, unlessMissing(os.Remove(s.leasePath(key)))
+	if err != nil || lease.Veth != key {
+		return nil, ondisk.ErrDamaged
 	}
 	return &lease, nil
 }
@@ -167,9 +190,10 @@ func (s Store) PortHolders(p datapath.Port) ([]*Lease, error) {
 }
 
 // Put stores the lease, in place of any of its key. No other may hold its addresses or ports.
+// One that is stored already takes no writing, so that a CHECK passes on a full disk.
 func (s Store) Put(lease *Lease) error {
 	old, err := s.Get(lease.Veth)
-	if err != nil {
+	if err != nil || lease.Lost {
 		return err
 	}
 	lease.Version = formatVersion
@@ -177,45 +201,73 @@ func (s Store) Put(lease *Lease) error {
 	if err != nil {
 		return fmt.Errorf("encode the lease of %s: %w", lease.Holder(), err)
 	}
-	for _, entry := range s.entries(lease) {
-		if err := relink(entry, lease.Veth); err != nil {
+	return s.change(func() error {
+		for _, entry := range s.entries(lease) {
+			if err := relink(entry, lease.Veth); err != nil {
+				return err
+			}
+		}
+		if old == nil {
+			return s.write(lease.Veth, data)
+		}
+		if have, _ := os.ReadFile(s.leasePath(lease.Veth)); bytes.Equal(have, data) {
+			return nil
+		}
+		if !slices.Equal(old.Addresses, lease.Addresses) {
+			if err := s.cool(old.Addresses); err != nil {
+				return err
+			}
+		}
+		if err := s.write(lease.Veth, data); err != nil {
 			return err
 		}
-	}
-	if old != nil && !slices.Equal(old.Addresses, lease.Addresses) {
-		if err := s.cool(old.Addresses); err != nil {
-			return err
-		}
-	}
-	// No fsync: a lease means nothing after a reboot.
-	path := s.leasePath(lease.Veth)
-	if err := inDir(path, func() error { return os.WriteFile(path+".new", data, 0o600) }); err != nil {
+		return s.unindex(old, s.entries(lease))
+	})
+}
+
+// write does not wait for the disk: a lease means nothing after a reboot.
+func (s Store) write(key string, data []byte) error {
+	next, path, spare := s.path(nextLeaseFile), s.leasePath(key), s.copyPath(key)
+	if err := inDir(next, func() error { return os.WriteFile(next, data, 0o600) }); err != nil {
 		return err
 	}
-	if err := os.Rename(path+".new", path); err != nil || old == nil {
+	// There may be no copy, but never an outdated one.
+	if err := unlessMissing(os.Remove(spare)); err != nil {
 		return err
 	}
-	return s.unindex(old, s.entries(lease))
+	if err := inDir(path, func() error { return os.Rename(next, path) }); err != nil {
+		return err
+	}
+	_ = inDir(spare, func() error { return os.WriteFile(spare, data, 0o600) })
+	return nil
 }
 
 // Release removes the lease.
 func (s Store) Release(lease *Lease) error {
-	if err := s.cool(lease.Addresses); err != nil {
-		return err
-	}
-	if err := unlessMissing(os.Remove(s.leasePath(lease.Veth))); err != nil {
-		return err
-	}
-	return s.unindex(lease, nil)
+	return s.change(func() error {
+		// On a full disk, it is better that the lease goes without a cooldown than that it stays.
+		if err := s.cool(lease.Addresses); err != nil && !errors.Is(err, syscall.ENOSPC) {
+			return err
+		}
+		for _, path := range []string{s.leasePath(lease.Veth), s.copyPath(lease.Veth)} {
+			if err := unlessMissing(os.Remove(path)); err != nil {
+				return err
+			}
+		}
+		if lease.Lost {
+			return s.tidy()
+		}
+		return s.unindex(lease, nil)
+	})
 }
 
 // Clear removes all that the store has written.
 func (s Store) Clear() error {
 	var errs []error
-	for _, dir := range []string{"leases", "addresses", "ports", "cursors", coolingDir, waitingDir, queueFile, allocatorFile} {
+	for _, dir := range []string{"leases", copiesDir, nextLeaseFile, changingFile, "addresses", "ports", "cursors", coolingDir, waitingDir, queueFile, allocatorFile} {
 		errs = append(errs, os.RemoveAll(s.path(dir)))
 	}
-	return errors.Join(errs...)
+	return ondisk.Explain(errors.Join(errs...))
 }
 
 // entries lists the paths of the lease's index entries, in order.

@@ -10,11 +10,13 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
 
 	"github.com/plumbline-cni/plumbline/internal/netconf"
+	"github.com/plumbline-cni/plumbline/internal/ondisk"
 )
 
 const pluginName = netconf.PluginName
@@ -50,7 +52,9 @@ func checkWritable(dir, flag string) error {
 	default:
 		err = unix.Faccessat(unix.AT_FDCWD, at, unix.W_OK|unix.X_OK, unix.AT_EACCESS)
 	}
-	if err != nil {
+	if errors.Is(err, unix.EROFS) {
+		return fmt.Errorf("cannot write to %s: %w\n\tmount it read-write, or name another directory with %s", dir, err, flag)
+	} else if err != nil {
 		return fmt.Errorf("cannot write to %s: %w\n\trun as root, or name another directory with %s", dir, err, flag)
 	}
 	return nil
@@ -104,6 +108,7 @@ func (f file) write() error {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
+	ondisk.RemoveUnfinished(f.path, time.Minute) // a younger one may be another writer's
 	pending, err := renameio.NewPendingFile(f.path, renameio.WithTempDir(dir), renameio.WithStaticPermissions(f.mode))
 	if err != nil {
 		return err
@@ -111,7 +116,7 @@ func (f file) write() error {
 	if err = f.copyTo(pending); err == nil {
 		err = pending.CloseAtomicallyReplace()
 	}
-	return errors.Join(err, pending.Cleanup())
+	return ondisk.Explain(errors.Join(err, pending.Cleanup()))
 }
 
 // pluginFile returns the plugin that came with this executable. Where none did,

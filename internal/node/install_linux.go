@@ -13,6 +13,7 @@ import (
 
 	"github.com/plumbline-cni/plumbline/internal/datapath"
 	"github.com/plumbline-cni/plumbline/internal/host"
+	"github.com/plumbline-cni/plumbline/internal/ondisk"
 )
 
 // Install puts the plugin in the directory for plugins, and if asked, links to it under the
@@ -28,6 +29,9 @@ func Install(r InstallRequest) (*Outcome, error) {
 		names = append(names, host.StandIns()...)
 	}
 	if err := errors.Join(checkWritable(dirs.CNIBin, "--cni-bin-dir"), checkOurs(dirs.CNIBin, names)); err != nil {
+		return out, err
+	}
+	if _, err := host.ReadInstallation(dirs.CNIBin); errors.Is(err, ondisk.ErrNewer) {
 		return out, err
 	}
 	plugin, err := pluginFile(dirs.CNIBin)

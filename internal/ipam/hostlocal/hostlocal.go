@@ -24,6 +24,7 @@ import (
 
 	"github.com/plumbline-cni/plumbline/internal/ipam"
 	"github.com/plumbline-cni/plumbline/internal/kernel/filelock"
+	"github.com/plumbline-cni/plumbline/internal/ondisk"
 )
 
 // DefaultDir holds a directory for each network.
@@ -32,6 +33,8 @@ const DefaultDir = "/var/lib/cni/networks"
 const (
 	lockLimit = 10 * time.Second
 	lineBreak = "\r\n"
+	// nextFile holds a reservation until it is whole. A crash must not leave one without an owner, which nobody would release.
+	nextFile = ".plumbline-next"
 )
 
 // Errors about an address that was asked for.
@@ -60,7 +63,8 @@ type ledger struct {
 
 func (s Store) path(name string) string { return filepath.Join(s.Dir, name) }
 
-func (s Store) with(use func(ledger) error) error {
+func (s Store) with(use func(ledger) error) (err error) {
+	defer func() { err = ondisk.Explain(err) }()
 	if err := os.MkdirAll(s.Dir, 0o755); err != nil {
 		return err
 	}
@@ -75,6 +79,9 @@ func (s Store) with(use func(ledger) error) error {
 	}
 	l := ledger{s, make(map[netip.Addr]Owner, len(entries))}
 	for _, entry := range entries {
+		if entry.Name() == nextFile {
+			_ = os.Remove(s.path(nextFile)) // or else the next reservation overwrites it
+		}
 		a, err := netip.ParseAddr(entry.Name())
 		if err != nil {
 			continue
@@ -140,7 +147,7 @@ func (s Store) Reserve(req Request) (grants []Grant, err error) {
 				continue
 			}
 			made = append(made, a)
-			if err := os.WriteFile(l.path(a.String()), []byte(req.Container+lineBreak+req.Interface), 0o600); err != nil {
+			if err := l.reserve(a, req.Owner); err != nil {
 				return errors.Join(err, l.remove(made))
 			}
 		}
@@ -152,6 +159,18 @@ func (s Store) Reserve(req Request) (grants []Grant, err error) {
 		return l.remove(held)
 	})
 	return grants, err
+}
+
+func (l ledger) reserve(a netip.Addr, owner Owner) error {
+	next := l.path(nextFile)
+	err := os.WriteFile(next, []byte(owner.Container+lineBreak+owner.Interface), 0o600)
+	if err == nil {
+		err = os.Rename(next, l.path(a.String()))
+	}
+	if err != nil {
+		_ = os.Remove(next) // or else the next call does
+	}
+	return err
 }
 
 // CanReserve reports why [Store.Reserve] would fail, if it would.
