@@ -4,6 +4,7 @@ package datapath
 
 import (
 	"fmt"
+	"net/netip"
 
 	"github.com/plumbline-cni/plumbline/internal/plan"
 )
@@ -12,6 +13,8 @@ import (
 type State struct {
 	Plans []*plan.Node
 	Pods  []*Pod
+	// Spared are the addresses of running pods whose description is lost. Their elements stay as they are.
+	Spared []netip.Addr
 	// Former are plans that may have been applied before. They tell which
 	// addresses on links that are not ours we added.
 	Former []*plan.Node
@@ -60,7 +63,7 @@ func (k *Kernel) Apply(want State) (changes []string, err error) {
 }
 
 func (a *applier) ruleset() error {
-	changes, err := a.nft.Sync(tables(a.Plans, a.Pods)...)
+	changes, err := a.nft.Sync(a.tables()...)
 	a.changes = append(a.changes, changes...)
 	return err
 }

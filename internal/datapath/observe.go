@@ -32,7 +32,7 @@ func (o *Observation) intact(names ...string) bool {
 func (k *Kernel) Observe(state State, p *plan.Node) (Observation, error) {
 	network := &p.Network
 	o := Observation{MTU: network.MTU}
-	for _, t := range tables(state.Plans, state.Pods) {
+	for _, t := range state.tables() {
 		damaged, err := k.nft.Damaged(t)
 		if err != nil {
 			return Observation{}, err

@@ -95,3 +95,20 @@ func tables(plans []*plan.Node, pods []*Pod) []nft.Table {
 	}
 	return []nft.Table{inet.Table, bridge.Table, policyFrame(plans)}
 }
+
+func (s State) tables() []nft.Table {
+	all := tables(s.Plans, s.Pods)
+	for _, a := range s.Spared {
+		f := cluster.FamilyOf(a)
+		ofPods := []string{sourcesSet.of(f), selfSet.of(f), portsMap.of(f), boundPortsMap.of(f), mappedSet.of(f),
+			hairpinOnSet.of(f), hairpinOffSet.of(f), masqueradedSet.of(f), targetsSet}
+		for _, t := range all {
+			for i := range t.Sets {
+				if slices.Contains(ofPods, t.Sets[i].Name) {
+					t.Sets[i].Spared = append(t.Sets[i].Spared, nft.Addr(a))
+				}
+			}
+		}
+	}
+	return all
+}

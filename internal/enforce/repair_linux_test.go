@@ -10,6 +10,7 @@ import (
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
 	"github.com/plumbline-cni/plumbline/internal/datapath"
+	"github.com/plumbline-cni/plumbline/internal/ipam"
 	"github.com/plumbline-cni/plumbline/internal/kernel/nft"
 )
 
@@ -83,4 +84,14 @@ func TestAnAddressThatTwoPodsListIsTheNewcomers(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestAPodWhoseLeaseIsLostKeepsItsPolicies(t *testing.T) {
+	const veth = "plv0"
+	whole := &ipam.Lease{Workload: ipam.Workload{Namespace: "shop", Name: "web"}}
+	local := newTable(newModel(nil), nft.Conn{})
+	local.setLease(veth, whole)
+	if local.setLease(veth, &ipam.Lease{Lost: true}); local.locals[veth].Workload != whole.Workload {
+		t.Errorf("the veth is now that of %+v", local.locals[veth].Workload)
+	}
 }

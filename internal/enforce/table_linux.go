@@ -52,6 +52,9 @@ func newTable(m *Model, conn nft.Conn) table {
 // setLease records what a veth is leased to, or with nil that it no longer is.
 func (t *table) setLease(veth string, lease *ipam.Lease) {
 	old := t.locals[veth]
+	if old != nil && lease != nil && lease.Lost {
+		return // it no longer tells whose pod it is
+	}
 	if old == nil && lease == nil || old != nil && lease != nil && old.Workload == lease.Workload && slices.Equal(old.addresses, lease.Addresses) {
 		return
 	}

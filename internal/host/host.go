@@ -169,10 +169,8 @@ func (n *node) apply(spare string) (changes []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	want := datapath.State{Plans: plans, Former: n.former}
-	for _, lease := range live {
-		want.Pods = append(want.Pods, &lease.Pod)
-	}
+	want := stateOf(plans, live)
+	want.Former = n.former
 	found, err := n.fingerprint()
 	if err != nil {
 		return nil, err

@@ -48,10 +48,7 @@ func Inspect(dirs Dirs) (Status, error) {
 	if err != nil {
 		return Status{}, err
 	}
-	state := datapath.State{Plans: plans}
-	for _, lease := range live {
-		state.Pods = append(state.Pods, &lease.Pod)
-	}
+	state := stateOf(plans, live)
 	s := Status{Plan: n.stored.whole, Pods: len(live)}
 	mended, errMend := n.kernel.Mend(state)
 	s.Mended = mended

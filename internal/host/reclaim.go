@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -14,6 +15,7 @@ import (
 	"github.com/plumbline-cni/plumbline/internal/datapath"
 	"github.com/plumbline-cni/plumbline/internal/ipam"
 	"github.com/plumbline-cni/plumbline/internal/ondisk"
+	"github.com/plumbline-cni/plumbline/internal/plan"
 )
 
 // An epoch is the boot and the mount namespace in which this process runs.
@@ -97,9 +99,39 @@ func (n *node) reclaimIfDead(lease *ipam.Lease) (bool, error) {
 	return true, nil
 }
 
+// allLeases puts a lost lease on the network that has its address. The drop-in's plans list none.
+func (n *node) allLeases() ([]*ipam.Lease, error) {
+	leases, err := n.leases.All()
+	for _, lease := range leases {
+		if !lease.Lost || len(lease.Addresses) == 0 {
+			continue
+		}
+		for _, p := range slices.Concat(n.former, n.plans()) {
+			if _, _, ok := datapath.Locate(&p.Network, lease.Addresses[0]); ok {
+				lease.Network, lease.Link = p.Network.Name, p.Network.Link
+			}
+		}
+	}
+	return leases, err
+}
+
+// stateOf is what the kernel should hold for the plans and leases.
+func stateOf(plans []*plan.Node, leases []*ipam.Lease) datapath.State {
+	state := datapath.State{Plans: plans}
+	for _, lease := range leases {
+		if lease.Lost {
+			state.Spared = append(state.Spared, lease.Addresses...)
+		}
+		if lease.Network != "" {
+			state.Pods = append(state.Pods, &lease.Pod)
+		}
+	}
+	return state
+}
+
 // sweepAll reclaims every dead lease but that of the spared key, and returns the rest.
 func (n *node) sweepAll(spare string) ([]*ipam.Lease, error) {
-	leases, err := n.leases.All()
+	leases, err := n.allLeases()
 	if err != nil {
 		return nil, err
 	}
@@ -137,7 +169,7 @@ func (n *node) sweepSome(spare string) {
 
 // livePods lists the live leases on the network, or on all if it is "". It changes nothing.
 func (n *node) livePods(network string) ([]*ipam.Lease, error) {
-	leases, err := n.leases.All()
+	leases, err := n.allLeases()
 	if err != nil {
 		return nil, err
 	}

@@ -86,12 +86,12 @@ func Look(dirs Dirs) (*View, error) {
 	return v, nil
 }
 
-func (n *node) view(v *View) (err error) {
-	var state datapath.State
-	if state.Plans, err = n.wholePlans(); err != nil {
+func (n *node) view(v *View) error {
+	plans, err := n.wholePlans()
+	if err != nil {
 		return err
 	}
-	leases, err := n.leases.All()
+	leases, err := n.allLeases()
 	if err != nil {
 		return err
 	}
@@ -103,11 +103,10 @@ func (n *node) view(v *View) (err error) {
 		if pod.Unmapped, err = n.kernel.Unmapped(&lease.Pod); err != nil {
 			return err
 		}
-		// A dead pod's elements stay in the kernel until its lease is reclaimed.
-		if v.Pods = append(v.Pods, pod); lease.Boot == n.here.boot {
-			state.Pods = append(state.Pods, &lease.Pod)
-		}
+		v.Pods = append(v.Pods, pod)
 	}
+	// A dead pod's elements stay in the kernel until its lease is reclaimed.
+	state := stateOf(plans, slices.DeleteFunc(leases, func(l *ipam.Lease) bool { return !l.Lost && l.Boot != n.here.boot }))
 	for i, p := range state.Plans {
 		network := NetworkView{Plan: p, Managed: i == 0 && n.stored.Plan != nil}
 		if network.Observation, err = n.kernel.Observe(state, p); err != nil {

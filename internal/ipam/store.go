@@ -179,14 +179,14 @@ func (s Store) AddressHolder(a netip.Addr) (*Lease, error) {
 	return lease, nil
 }
 
-// PortHolders returns the leases with a port that collides with p.
+// PortHolders returns the leases with a port that collides with p. A lost one that had the number may be such.
 func (s Store) PortHolders(p datapath.Port) ([]*Lease, error) {
 	keys, err := list(s.portDir(p))
 	if err != nil {
 		return nil, err
 	}
 	leases, err := s.load(keys)
-	return slices.DeleteFunc(leases, func(l *Lease) bool { return !slices.ContainsFunc(l.Ports, p.Collides) }), err
+	return slices.DeleteFunc(leases, func(l *Lease) bool { return !l.Lost && !slices.ContainsFunc(l.Ports, p.Collides) }), err
 }
 
 // Put stores the lease, in place of any of its key. No other may hold its addresses or ports.

@@ -61,7 +61,7 @@ func gapsIn(view *host.View) []string {
 	}
 	for _, pod := range view.Pods {
 		gap := fmt.Sprintf("%s has no record of the network %q, so its capabilities and pool are not listed: its next ADD or CHECK restores that", view.Dirs.Run, pod.Config)
-		if pod.Container == "" {
+		if pod.Lost {
 			gaps = append(gaps, fmt.Sprintf("the lease %s in %s is damaged, so only its pod's addresses are known: replace that pod", pod.Veth, view.Dirs.Run))
 		} else if pod.Live && view.Network(pod.Network) == nil && !slices.Contains(gaps, gap) {
 			gaps = append(gaps, gap)

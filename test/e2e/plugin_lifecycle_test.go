@@ -175,7 +175,8 @@ func TestPluginReclaimsDeadLeases(t *testing.T) {
 		"veth gone":           func(_ *rig, p *rigPod) { link := p.Link("eth0"); p.Must(func() error { return netlink.LinkDel(link) }) },
 		"earlier boot":        func(r *rig, _ *rigPod) { r.editLeases(`"boot":"`, `"boot":"earlier-`) },
 		"another namespace":   func(r *rig, _ *rigPod) { r.editLeases(`"netnsInode":\d+`, `"netnsInode":1`) },
-		"lease mangled":       func(r *rig, _ *rigPod) { r.editLeases(`}$`, ``) },
+		// While the pod runs, its address stays its own: test/faults has that.
+		"lease mangled, and namespace unmounted": func(r *rig, p *rigPod) { r.editLeases(`}$`, ``); r.ok(p.Close()) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)

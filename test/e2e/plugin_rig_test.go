@@ -252,7 +252,7 @@ func (r *rig) state(pods ...*sandbox.Host) (lines []string) {
 		return err
 	})
 	r.ok(filepath.WalkDir(r.dir, func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && !entry.IsDir() && entry.Name() != "lock" && entry.Name() != "applied.json" {
+		if err == nil && !entry.IsDir() && entry.Name() != "lock" && !strings.HasPrefix(entry.Name(), "applied") {
 			lines = append(lines, "file "+path)
 		}
 		return err

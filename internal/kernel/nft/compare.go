@@ -19,11 +19,8 @@ func (c Conn) Damaged(t Table) ([]string, error) {
 	}
 	var names []string
 	for _, s := range t.Sets {
-		want := map[entry]bool{}
-		for _, e := range s.entries() {
-			want[e] = true
-		}
-		if entries, exists := have.sets[s.Name]; !exists || !maps.Equal(entries, want) {
+		entries, exists := have.sets[s.Name]
+		if _, want := s.wanted(entries); !exists || !maps.Equal(entries, want) {
 			names = append(names, s.Name)
 		}
 	}

@@ -4,6 +4,8 @@ package nft
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/google/nftables/expr"
 	"github.com/google/nftables/userdata"
@@ -145,6 +147,34 @@ func (s Set) entries() []entry {
 		}
 	}
 	return out
+}
+
+// wanted returns what the set should hold, given what it has, as a list and as a set.
+func (s Set) wanted(have map[entry]bool) ([]entry, map[entry]bool) {
+	entries := s.entries()
+	want := make(map[entry]bool, len(entries))
+	for _, e := range entries {
+		want[e] = true
+	}
+	for _, v := range s.Spared {
+		for e := range have {
+			if e.mentions(v) && !slices.ContainsFunc(entries, func(other entry) bool { return other.key == e.key }) {
+				entries, want[e] = append(entries, e), true
+			}
+		}
+	}
+	return entries, want
+}
+
+// mentions looks only where a value can start: each is padded to whole registers.
+func (e entry) mentions(v Value) bool {
+	const register = 4
+	for all := e.key + e.data; len(all) >= register; all = all[register:] {
+		if strings.HasPrefix(all, string(v.data)) {
+			return true
+		}
+	}
+	return false
 }
 
 func (e entry) encode() attrs {

@@ -200,7 +200,6 @@ var (
 	Established = anyBit(ctState, "established,related", expr.CtStateBitESTABLISHED|expr.CtStateBitRELATED, expr.CmpOpNeq)
 	DNATed      = anyBit(ctStatus, "dnat", statusDNAT, expr.CmpOpNeq)
 	NotDNATed   = anyBit(ctStatus, "& dnat == 0", statusDNAT, expr.CmpOpEq)
-	Original    = ctDirection.Is(Value{"original", []byte{0}})
 	Reply       = ctDirection.Is(Value{"reply", []byte{1}})
 )
 

@@ -95,11 +95,7 @@ func (d *diff) sets() {
 	for i, s := range t.Sets {
 		have, exists := d.have.sets[s.Name]
 		delete(d.have.sets, s.Name)
-		entries := s.entries()
-		want := make(map[entry]bool, len(entries))
-		for _, e := range entries {
-			want[e] = true
-		}
+		entries, want := s.wanted(have)
 		switch {
 		case !exists:
 			d.declare = append(d.declare, t.newSet(s, uint32(i+1)))
