@@ -86,6 +86,7 @@ const (
 	PoolFull           ID = "pool-nearly-full"
 	PortWithoutHairpin ID = "port-without-hairpin"
 	SpecDrift          ID = "spec-drift"
+	LeaseDamaged       ID = "lease-damaged"
 	StaleLease         ID = "stale-lease"
 	StalePortMap       ID = "stale-port-map"
 	StrictRPFilter     ID = "rp-filter-strict"

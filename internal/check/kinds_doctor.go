@@ -105,6 +105,11 @@ func upkeepKinds() []Kind {
 	const whenFull = "warning from 90%; error when full"
 	return []Kind{
 		{
+			LeaseDamaged, never, "A running pod's lease cannot be read, and nor can its copy.",
+			"The pod keeps its addresses and rules. If the rules are lost too, its ports are not restored, and a restarted agent cannot tell which policies are its own.",
+			"replace the pod, or have the runtime send CHECK for it",
+		},
+		{
 			StaleLease, never, "An address is held for a pod that is gone.",
 			"The runtime never sent DEL. Plumbline reclaims its own leases as further pods start; host-local never does.",
 			"for Plumbline's, run `plumbline node up` again or start a pod; for host-local's, remove the file",

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -77,7 +76,7 @@ func (f *probeFlags) run(cmd *cobra.Command, asked *doctor.Request, found *docto
 		return probed{Result: found}, nil
 	}
 	r, dirs := f.request, asked.Dirs
-	r.RunDir, r.BinDirs, r.ConfDirs = dirs.Run, filepath.SplitList(cmp.Or(dirs.CNIBin, node.DefaultBinDir)), []string{dirs.CNIConf}
+	r.RunDir, r.BinDirs, r.ConfDirs = dirs.Run, asked.PluginDirs(), []string{dirs.CNIConf}
 	if dirs.CNIConf == "" {
 		r.ConfDirs = []string{node.KubernetesConfDir, node.NomadConfDir}
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/plumbline-cni/plumbline/internal/host"
 	"github.com/plumbline-cni/plumbline/internal/kernel/netfilter"
 	"github.com/plumbline-cni/plumbline/internal/kernel/sysctl"
+	"github.com/plumbline-cni/plumbline/internal/spelling"
 )
 
 func bridgeFilter(f cluster.Family) sysctl.Key {
@@ -67,7 +68,7 @@ func (e *exam) hairpin() {
 		}
 		e.report(check.PortWithoutHairpin, check.Warning, atLink(n.bridge),
 			"on bridge %s, hairpin is off for %s, so those pods cannot reach themselves through a mapped port or a Service", n.bridge.Name, some(named)).
-			Remedy = fmt.Sprintf("%s; for a running pod, run: bridge link set dev %s hairpin on", lasting, ports[0])
+			Remedy = fmt.Sprintf("%s; for a running pod, run: bridge link set dev %s hairpin on", lasting, spelling.ShellWord(ports[0]))
 	}
 }
 

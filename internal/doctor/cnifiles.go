@@ -87,9 +87,12 @@ func (e *exam) hidden(dir *confDir) {
 			continue
 		}
 		winner, rule := winners[len(winners)-1], "the runtime takes the first file by name"
-		switch {
+		switch first := slices.IndexFunc(winners, func(w *confFile) bool { return w.network == f.network }); {
 		case nomad && !f.isDelegate():
-			winner = winners[slices.IndexFunc(winners, func(w *confFile) bool { return w.network == f.network })]
+			if first < 0 || winners[first].malformed != nil {
+				continue
+			}
+			winner = winners[first]
 			rule = fmt.Sprintf("Nomad takes the first file of the network %q", f.network)
 		case winner.isManaged() && e.managed() != nil && !f.isMultus(), f.isIncidental(), winner.malformed != nil:
 			continue

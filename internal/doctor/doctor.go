@@ -5,6 +5,8 @@
 package doctor
 
 import (
+	"path/filepath"
+
 	"github.com/plumbline-cni/plumbline/internal/check"
 	"github.com/plumbline-cni/plumbline/internal/cluster"
 	"github.com/plumbline-cni/plumbline/internal/node"
@@ -35,4 +37,12 @@ func (r *Result) Rank(req *Request) {
 // Has reports whether any finding is of that severity or worse.
 func (r *Result) Has(least check.Severity) bool {
 	return (&check.Result{Findings: r.Findings}).Has(least)
+}
+
+// PluginDirs are those given, or else the ones that runtimes and distributions use.
+func (r *Request) PluginDirs() []string {
+	if r.Dirs.CNIBin != "" {
+		return filepath.SplitList(r.Dirs.CNIBin)
+	}
+	return []string{node.DefaultBinDir, "/usr/libexec/cni", "/usr/lib/cni", "/home/kubernetes/bin"}
 }

@@ -8,12 +8,15 @@ import (
 	"slices"
 	"strings"
 
+	"go4.org/netipx"
+
 	"github.com/plumbline-cni/plumbline/internal/check"
 	"github.com/plumbline-cni/plumbline/internal/cluster"
 	"github.com/plumbline-cni/plumbline/internal/datapath"
 	"github.com/plumbline-cni/plumbline/internal/kernel/netfilter"
 	"github.com/plumbline-cni/plumbline/internal/plan"
 	"github.com/plumbline-cni/plumbline/internal/prefixes"
+	"github.com/plumbline-cni/plumbline/internal/spelling"
 )
 
 // foreignTables leaves out ours, which drop only what a plan or a NetworkPolicy says.
@@ -29,9 +32,21 @@ type trip struct {
 	what string
 }
 
-func (e *exam) trips(n *podNet, p pod, mapped bool) (trips []trip) {
+// beyond returns a link and an address behind it: the internet's, or on a node without a default route, any gateway's.
+func (e *exam) beyond(p pod) (*link, netip.Addr) {
 	if out := e.wayOut(p); out != nil {
-		far := faraway(p.family())
+		return out, faraway(p.family())
+	}
+	for _, r := range e.routes {
+		if r.table == plan.MainTable && r.viaGateway && r.link.overhead == 0 && cluster.FamilyOf(r.to.Addr()) == p.family() {
+			return r.link, netipx.PrefixLastIP(r.to)
+		}
+	}
+	return nil, netip.Addr{}
+}
+
+func (e *exam) trips(n *podNet, p pod, mapped bool) (trips []trip) {
+	if out, far := e.beyond(p); out != nil {
 		trips = append(trips,
 			trip{netfilter.Packet{In: p.via, Out: out.Link, Source: p.addr, Dest: far}, "their connections out by " + out.Name},
 			trip{netfilter.Packet{In: out.Link, Out: p.via, Source: far, Dest: p.addr, Reply: true}, "the replies to them"})
@@ -81,6 +96,7 @@ func (e *exam) firewall() {
 		var blockages []*blockage
 		for _, p := range n.pods {
 			for _, t := range e.trips(n, p, mapped[p.addr]) {
+				t.AnyOtherPort = !t.DNATed // a firewall may open just the ports that are mapped
 				for _, fate := range netfilter.Walk(tables, netfilter.Forward, &t.Packet) {
 					// The reference plugins give a pod its address before its rules.
 					if !fate.Verdict.Refuses() || n.plan == nil && p.veth != nil && !e.persists(check.ForwardDropped, p.addr) {
@@ -147,11 +163,11 @@ func (e *exam) opening(n *podNet, b *blockage) string {
 		case table.Name == "firewalld":
 			commands = append(commands, "firewall-cmd --permanent --zone=trusted --add-source="+r.String())
 		case program == "nft":
-			insert := fmt.Sprintf("nft insert rule %s %s", b.chain.Path(), ip)
+			insert := fmt.Sprintf("nft insert rule %s %s", b.chain.ShellPath(), ip)
 			commands = append(commands, fmt.Sprintf("%s saddr %s accept", insert, r),
 				fmt.Sprintf("%s daddr %s ct state established,related accept", insert, r), fmt.Sprintf("%s daddr %s ct status dnat accept", insert, r))
 		default:
-			insert := fmt.Sprintf("%s -t %s -I %s", program, table.Name, b.chain.Name)
+			insert := fmt.Sprintf("%s -t %s -I %s", program, table.Name, spelling.ShellWord(b.chain.Name))
 			commands = append(commands, fmt.Sprintf("%s -s %s -j ACCEPT", insert, r),
 				fmt.Sprintf("%s -d %s -m conntrack --ctstate RELATED,ESTABLISHED,DNAT -j ACCEPT", insert, r))
 		}

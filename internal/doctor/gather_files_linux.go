@@ -73,16 +73,8 @@ func (g *gatherer) readConfFiles(into *confDir, dir string) (whole bool) {
 	return true
 }
 
-// pluginDirs are those given, or else the ones that runtimes and distributions use.
-func (g *gatherer) pluginDirs() []string {
-	if g.Dirs.CNIBin != "" {
-		return filepath.SplitList(g.Dirs.CNIBin)
-	}
-	return []string{node.DefaultBinDir, "/usr/libexec/cni", "/usr/lib/cni", "/home/kubernetes/bin"}
-}
-
 func (g *gatherer) readPlugins() {
-	g.binDirs, g.unusable = g.pluginDirs(), map[string]string{}
+	g.binDirs, g.unusable = g.PluginDirs(), map[string]string{}
 	names := host.StandIns()
 	for _, file := range g.networks() {
 		names = append(names, file.programs()...)

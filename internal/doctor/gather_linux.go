@@ -87,7 +87,7 @@ func (g *gatherer) stateDirs() host.Dirs {
 			}
 		}
 	}
-	for _, dir := range g.pluginDirs() {
+	for _, dir := range g.PluginDirs() {
 		if installed, err := host.ReadInstallation(dir); g.read("the drop-in's settings", err) {
 			dirs.State, dirs.Run = cmp.Or(dirs.State, installed.StateDir), cmp.Or(dirs.Run, installed.RunDir)
 		}
@@ -119,7 +119,7 @@ func (g *gatherer) readOurs() {
 		state.Plans = append(state.Plans, n.Plan)
 	}
 	for _, pod := range view.Pods {
-		if pod.Live {
+		if pod.Live && pod.Network != "" {
 			state.Pods = append(state.Pods, &pod.Pod)
 		}
 	}

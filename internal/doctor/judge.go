@@ -13,6 +13,7 @@ import (
 	"github.com/plumbline-cni/plumbline/internal/cluster"
 	"github.com/plumbline-cni/plumbline/internal/kernel/netfilter"
 	"github.com/plumbline-cni/plumbline/internal/kernel/sysctl"
+	"github.com/plumbline-cni/plumbline/internal/spelling"
 )
 
 // An exam is one judging of the facts.
@@ -106,10 +107,4 @@ func errorIf(certain bool) check.Severity {
 }
 
 // some names the first few.
-func some(names []string) string {
-	const shown = 5
-	if len(names) > shown {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
-	}
-	return strings.Join(names, ", ")
-}
+func some(names []string) string { return spelling.Abridge(names, 5) }

@@ -121,6 +121,10 @@ func (e *exam) isOnVeth(s *store, a netip.Addr) bool {
 func (e *exam) staleLeases() {
 	var dead []string
 	for _, lease := range e.ours.Pods {
+		if lease.Live && lease.Lost {
+			path := filepath.Join(e.ours.Dirs.Run, "leases", lease.Veth+".json")
+			e.report(check.LeaseDamaged, check.Warning, inFile(path), "%s is damaged, so of its pod only the addresses are known: %s", path, some(texts(lease.Addresses)))
+		}
 		if !lease.Live && e.persists(check.StaleLease, lease.Veth) {
 			dead = append(dead, fmt.Sprintf("%s for %s", prefixes.Join(prefixes.Singles(lease.Addresses)), lease.Holder()))
 		}
@@ -172,9 +176,10 @@ func (e *exam) stalePortMaps() {
 	used, silent := e.inUse()
 	for _, m := range e.portMaps() {
 		why := "which no pod has"
-		owner, reserved := e.ownerOf(m.to)
-		if reserved && m.entry.Comment != "" && !strings.Contains(m.entry.Comment, owner.Container) {
-			why = fmt.Sprintf("which has passed to container %.64q", owner.Container)
+		owners := e.ownersOf(m.to)
+		named := func(container string) bool { return strings.Contains(m.entry.Comment, container) }
+		if len(owners) > 0 && m.entry.Comment != "" && !slices.ContainsFunc(owners, named) {
+			why = fmt.Sprintf("which has passed to container %.64q", owners[0])
 		} else if used[m.to] || !e.peersRead || silent > 0 {
 			continue
 		}
@@ -185,13 +190,14 @@ func (e *exam) stalePortMaps() {
 	}
 }
 
-func (f *facts) ownerOf(a netip.Addr) (hostlocal.Owner, bool) {
+// ownersOf may list several containers: a network that was renamed leaves its store behind.
+func (f *facts) ownersOf(a netip.Addr) (containers []string) {
 	for _, s := range f.stores {
 		if owner, ok := s.owners[a]; ok {
-			return owner, true
+			containers = append(containers, owner.Container)
 		}
 	}
-	return hostlocal.Owner{}, false
+	return containers
 }
 
 func dialed(r *netfilter.Rule) string {

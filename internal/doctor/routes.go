@@ -14,6 +14,7 @@ import (
 	"github.com/plumbline-cni/plumbline/internal/netconf"
 	"github.com/plumbline-cni/plumbline/internal/plan"
 	"github.com/plumbline-cni/plumbline/internal/prefixes"
+	"github.com/plumbline-cni/plumbline/internal/spelling"
 )
 
 const (
@@ -112,7 +113,7 @@ func (e *exam) forwarding() {
 				}
 				if !e.has(check.ForwardingOff, atSysctl(key)) {
 					e.report(check.ForwardingOff, errorIf(!n.imagined), atSysctl(key), "%s is 0, so the node does not forward %s for pods %s", dotted(key), p.family().Title(), n.title).
-						Remedy = fmt.Sprintf("run: sysctl -w %s=1; and correct the file in /etc/sysctl.d that sets it to 0", dotted(key))
+						Remedy = fmt.Sprintf("run: sysctl -w %s=1; and correct the file in /etc/sysctl.d that sets it to 0", spelling.ShellWord(dotted(key)))
 				}
 			}
 		}
@@ -194,7 +195,7 @@ func (e *exam) strict(link string, severity check.Severity, format string, args 
 		culprit = sysctl.OfLink(cluster.IPv4, "all", "rp_filter")
 	}
 	e.report(check.StrictRPFilter, severity, atSysctl(key), "%s is 1, so %s drops what would be answered by another link, and %s", dotted(culprit), link, fmt.Sprintf(format, args...)).
-		Remedy = fmt.Sprintf("run: sysctl -w %s=2; and keep that in /etc/sysctl.d", dotted(key))
+		Remedy = fmt.Sprintf("run: sysctl -w %s=2; and keep that in /etc/sysctl.d", spelling.ShellWord(dotted(key)))
 }
 
 // narrowest returns the least MTU on the family's ways off the node, and what has it. It is zero without any.
@@ -213,6 +214,10 @@ func (e *exam) narrowest(f cluster.Family) (mtu int, at *link, why string) {
 		}
 	}
 	for _, r := range e.routes {
+		if r.table == plan.MainTable && cluster.FamilyOf(r.to.Addr()) == f && e.leadsToRemotePods(r) {
+			consider(r.link.mtu, r.link, "%s, which leads to the pods in %s, carries %d", r.link.Name, r.to, r.link.mtu)
+			consider(r.mtu, r.link, "the route to the pods in %s carries %d", r.to, r.mtu)
+		}
 		if t := r.link; t.overhead > 0 && r.viaGateway && cluster.FamilyOf(r.to.Addr()) == f {
 			consider(t.mtu, t, "the tunnel %s carries %d", t.Name, t.mtu)
 			if under := t.underlay; under != nil || out != nil && out.link != t {
@@ -224,6 +229,20 @@ func (e *exam) narrowest(f cluster.Family) (mtu int, at *link, why string) {
 		}
 	}
 	return mtu, at, why
+}
+
+// leadsToRemotePods needs the cluster's ranges, from the stored plan or the spec. A tunnel is judged by itself.
+func (e *exam) leadsToRemotePods(r route) bool {
+	var ranges []netip.Prefix
+	if stored := e.managed(); stored != nil && stored.Network.Addresses == cluster.NodeBlocks {
+		for _, stack := range stored.Network.Stacks {
+			ranges = append(ranges, stack.Ranges...)
+		}
+	} else if e.pool != nil {
+		ranges = e.pool.Pods.CIDRs.Values()
+	}
+	local := slices.ContainsFunc(e.nets, func(n *podNet) bool { return n.bridge == r.link }) || r.to.IsSingleIP()
+	return !local && r.link.overhead == 0 && slices.ContainsFunc(ranges, func(p netip.Prefix) bool { return p.Bits() <= r.to.Bits() && p.Contains(r.to.Addr()) })
 }
 
 func (e *exam) hasOwnMTU(s cluster.Subnet) bool { return s.MTU.V != e.spec.Network.MTU.V }

@@ -25,7 +25,9 @@ func (p *patient) nft(rules string) {
 func (p *patient) follow(findings []diagnosis) {
 	p.t.Helper()
 	for _, f := range findings {
-		p.shell(f.Remedy[strings.LastIndex(f.Remedy, ": ")+2:])
+		if f.Severity != "note" {
+			p.shell(f.Remedy[strings.LastIndex(f.Remedy, ": ")+2:])
+		}
 	}
 }
 
@@ -56,6 +58,21 @@ func TestDoctorOnForwardDrops(t *testing.T) {
 			"iptables-nft -A FORWARD -s 10.244.0.0/20 -m conntrack --ctstate NEW -m comment --comment old -j REJECT",
 			"rule 1 (saddr 10.244.0.0/20 ctstate … reject) in chain FORWARD of table filter in iptables-nft",
 		},
+		"a named counter": {
+			`nft 'add table inet site; add counter inet site lost; add chain inet site gate { type filter hook forward priority 0; }
+			add rule inet site gate ct state new counter name lost drop'`,
+			"chain gate of nftables table inet site",
+		},
+		"first packets":           {"iptables-nft -A FORWARD -p tcp --syn -j REJECT", "rule 1 (l4proto tcp tcp flags … reject)"},
+		"first packets in legacy": {"iptables-legacy -A FORWARD -p tcp --syn -j REJECT", "rule 1 (l4proto tcp tcp flags … reject)"},
+		"all but a few ports": {
+			`iptables-nft -P FORWARD DROP; iptables-nft -A FORWARD -p tcp --dport 22 -j ACCEPT; iptables-nft -A FORWARD -p tcp -m multiport --dports 25,50:60 -j ACCEPT`,
+			"drop policy of chain FORWARD of table filter in iptables-nft",
+		},
+		"no default route": {
+			"ip route del default; ip route add 128.0.0.0/2 via 10.0.1.1; ip route add 192.0.2.0/25 via 10.0.1.1; iptables-nft -P FORWARD DROP",
+			"their connections out by eth0",
+		},
 		"legacy policy": {
 			`iptables-legacy -P FORWARD DROP; iptables-legacy -N USER; iptables-legacy -A FORWARD -j USER; iptables-legacy -A USER -j RETURN
 			iptables-legacy -A FORWARD -i docker0 ! -o docker0 -j ACCEPT; iptables-legacy -A FORWARD -m mark --mark 0x4000/0x4000 -j ACCEPT`,
@@ -73,11 +90,29 @@ func TestDoctorOnForwardDrops(t *testing.T) {
 			pod := p.start(webPort(80))
 			p.shell(c.script)
 			p.reachesOut(pod, false)
-			p.follow(p.finds("error forward-dropped|" + c.want + "|" + pod.addrs[0].String()))
+			want := []string{"error forward-dropped|" + c.want + "|" + pod.addrs[0].String()}
+			if strings.Contains(c.script, "--dport") {
+				want = append(want, "note not-inspected|hangs on rule") // the mapped port may be one of those
+			}
+			p.follow(p.finds(want...))
 			p.reachesOut(pod, true)
 			p.isHealthy()
 		})
 	}
+}
+
+func TestDoctorsCommandsKeepANameAsText(t *testing.T) {
+	p := newPatient(t)
+	p.mustUp("pods: {cidrs: [10.244.0.0/16], openFirewall: false}")
+	pod := p.start()
+	const chain = "it's;$(false)"
+	p.Run("iptables-legacy", "-N", chain)
+	p.Run("iptables-legacy", "-A", chain, "-p", "tcp", "-j", "DROP")
+	p.Run("iptables-legacy", "-A", "FORWARD", "-j", chain)
+	_, removal, _ := strings.Cut(p.finds("error forward-dropped|chain " + chain)[0].Remedy, "remove the rule (")
+	removal, _, _ = strings.Cut(removal, "); or run")
+	p.shell(removal)
+	p.reachesOut(pod, true)
 }
 
 func TestDoctorOnFirewalld(t *testing.T) {
@@ -157,6 +192,14 @@ func TestDoctorOnTheReferenceChain(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestDoctorSparesAPortWhoseAddressAnOldNetworkHad(t *testing.T) {
+	p := newPatient(t)
+	runtime := p.network(p.referenceList(gatewayBridge+`, "hairpinMode": true`, portmapPlugin), sandbox.ReferenceDir(t))
+	pod := p.startWith(runtime, nil, webPort(80))
+	p.site.write(p.path("before/var/lib/cni/networks/old/"+pod.addrs[0].String()), "another\r\neth0")
+	p.isHealthy("--host-root", p.path("before"))
 }
 
 func TestDoctorOnMasqueradeForAMissingLink(t *testing.T) {

@@ -112,8 +112,9 @@ func TestDoctorOnENIs(t *testing.T) {
 	p.mustUp(spec)
 	in.nodePorts(in.podPerENI()[1].addrs)
 	p.isHealthy(p.spec(spec))
-	p.SetSysctl("net/ipv4/conf/eth1/rp_filter", "1")
-	p.findsWith([]string{p.spec(masquerading(false))}, "error rp-filter-strict|net.ipv4.conf.eth1.rp_filter is 1|ENI",
+	second := "ens" + in.enis[1].Attachment[len(in.enis[1].Attachment)-4:]
+	p.SetSysctl("net/ipv4/conf/"+second+"/rp_filter", "1")
+	p.findsWith([]string{p.spec(masquerading(false))}, "error rp-filter-strict|net.ipv4.conf."+second+".rp_filter is 1|ENI",
 		"warning spec-drift|IPv4 is masqueraded on this node, and not by the spec, towards the internet", "warning spec-drift|IPv6")
 }
 
@@ -219,6 +220,17 @@ func TestDoctorOnMTU(t *testing.T) {
 		p.setMTU("eth0", 1480)
 		p.finds("error mtu-above-path|MTU of 1450|" + pod.addrs[0].String() + "|eth0 carries 1480|plumbline.vx leaves 1430")
 	})
+	t.Run("a narrow way to other nodes", func(t *testing.T) {
+		p := newPatient(t)
+		p.startWith(p.network(p.referenceList(gatewayBridge), sandbox.ReferenceDir(t)), nil)
+		p.site.plug(p.Host, "wg0", 2)
+		p.Address("wg0", "10.77.0.1/24")
+		p.setMTU("wg0", 1420)
+		spec := p.spec("pods: {dataplane: kubenet, cidrs: [10.88.0.0/16], masquerade: false}")
+		p.isHealthy(spec)
+		p.Route("10.88.1.0/24", "10.77.0.2")
+		p.findsWith([]string{spec}, "error mtu-above-path|MTU of 1500|wg0, which leads to the pods in 10.88.1.0/24, carries 1420")
+	})
 	t.Run("reference", func(t *testing.T) {
 		p := newPatient(t)
 		pod := p.startWith(p.network(p.referenceList(gatewayBridge), sandbox.ReferenceDir(t)), nil)
@@ -274,6 +286,14 @@ func TestDoctorOnCNIFiles(t *testing.T) {
 	p.site.write(ours, string(content))
 	p.ok(os.Chmod(p.path("bin/plumbline-cni"), 0o644))
 	p.finds("error plugin-missing|" + ours + "|bin/plumbline-cni is not executable")
+}
+
+func TestDoctorOnABrokenFileThatHidesOneOfNomads(t *testing.T) {
+	p := newPatient(t)
+	p.Forward()
+	p.site.write(p.path("conf/a.conflist"), `{"cniVersion": "1.0.0", "name": "apps", "plugins": []}`)
+	p.site.write(p.path("conf/b.conflist"), `{"cniVersion": "1.0.0", "name": "apps", "plugins": [{"type": "bridge"}]}`)
+	p.findsWith([]string{p.spec("orchestrator: nomad\npods: {dataplane: nomad-bridge}")}, "error cni-file-invalid|a.conflist")
 }
 
 func TestDoctorOnOthersCNIFiles(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/containernetworking/cni/pkg/types"
@@ -87,6 +88,31 @@ func TestALeaseTruncatedWithItsCopyKeepsItsAddresses(t *testing.T) {
 			n.wantHoldings(empty)
 		}
 	})
+}
+
+func TestAPodWhoseLeaseIsLostKeepsWhatItHas(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	own := n.managed()
+	pods := []*pod{n.start(own), n.start(n.standalone(88, "bridge")), n.start(n.dropIn())}
+	whole := n.holdings()
+	for _, path := range n.glob("run/leases/*", "run/copies/*") {
+		must(t, os.Truncate(path, 0))
+	}
+	other := n.start(own)
+	must(t, other.check()) // which goes over the whole node
+	must(t, other.del())
+	must(t, n.serving(pods...))
+	n.wantHoldings(whole)
+
+	other.conf.CapabilityArgs = pods[0].conf.CapabilityArgs
+	n.wantError(other.add(), codeTaken, "host port", "damaged lease")
+	report := n.Exec(n.plumbline("doctor", "--cni-conf-dir", n.path("conf"))).Stdout
+	if strings.Count(report, "[lease-damaged]") != len(pods) || strings.Contains(report, "[kernel-drift]") {
+		t.Errorf("doctor says:\n%s", report)
+	}
+	n.describe("link: bridge")
+	n.wantRefused(n.upCommand(), "drain the node first", "damaged lease")
 }
 
 func TestATruncatedPlanIsWrittenAgain(t *testing.T) {

@@ -3,7 +3,6 @@ package netfilter
 import (
 	"bytes"
 	"encoding/binary"
-	"slices"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
 )
@@ -43,10 +42,48 @@ func (r *Rule) AddExtension(name string, revision int, info []byte) {
 			}
 		}
 		return
-	case slices.Contains([]string{"tcp", "udp", "sctp"}, name) && len(info) >= 8 && u16(4) == u16(6):
-		m = Match{Field: DestPort, Spans: Just(binary.BigEndian.AppendUint16(nil, uint16(u16(4))))}
+	case name == "tcp" && len(info) >= 12:
+		const option, mask, flags, inverted, notDest, notFlags = 8, 9, 10, 11, 2, 4
+		r.addPorts(info[0:4], info[4:8], info[inverted]&notDest != 0)
+		if info[mask] != 0 {
+			r.Matches = append(r.Matches, Match{Field: TCPFlags, Mask: info[mask:][:1], Spans: Just(info[flags:][:1]), Not: info[inverted]&notFlags != 0})
+		}
+		if info[option] == 0 {
+			return
+		}
+	case name == "udp" && len(info) >= 9:
+		r.addPorts(info[0:4], info[4:8], info[8]&2 != 0)
+		return
+	case name == "sctp" && len(info) >= 8: // the rest of it stays unknown
+		r.addPorts(info[4:8], info[0:4], false)
+	case name == "multiport" && revision == 1 && len(info) >= 48 && info[0] == 1: // by destination
+		const ports, startsRange, inverted, most = 2, 32, 47, 15
+		m = Match{Field: DestPort, Not: info[inverted] != 0}
+		for i := 0; i < min(int(info[1]), most); i++ {
+			first := port(info[ports+2*i:])
+			if info[startsRange+i] != 0 {
+				i++
+			}
+			m.Spans = append(m.Spans, Span{first, port(info[ports+2*i:])})
+		}
 	}
 	r.Matches = append(r.Matches, m)
+}
+
+// port turns one from this machine's byte order into the wire's.
+func port(native []byte) []byte {
+	return binary.BigEndian.AppendUint16(nil, binary.NativeEndian.Uint16(native))
+}
+
+// addPorts takes two ranges, each of which may be all ports.
+func (r *Rule) addPorts(source, dest []byte, notDest bool) {
+	all := []byte{0, 0, 0xff, 0xff}
+	if !bytes.Equal(source, all) {
+		r.Matches = append(r.Matches, Unknown("sport"))
+	}
+	if !bytes.Equal(dest, all) {
+		r.Matches = append(r.Matches, Match{Field: DestPort, Spans: []Span{{port(dest), port(dest[2:])}}, Not: notDest})
+	}
 }
 
 // SetTarget gives the rule the verdict of one of iptables' targets. Those that only mark or log have none.

@@ -29,6 +29,7 @@ const (
 	EtherType Field = "protocol"
 	Protocol  Field = "l4proto"
 	DestPort  Field = "dport"
+	TCPFlags  Field = "tcp flags"
 	Mark      Field = "mark"
 	State     Field = "ct state"
 	Status    Field = "ct status"
@@ -63,12 +64,14 @@ type Link struct {
 	Index int
 }
 
-// A Packet is a forwarded one, of TCP, between ports that are not known.
+// A Packet is a forwarded one of TCP's handshake, between ports that are not known.
 type Packet struct {
 	In, Out      Link
 	Source, Dest netip.Addr
 	// Reply means that its connection is established, and DNATed that it went to a mapped port.
 	Reply, DNATed bool
+	// AnyOtherPort means that its destination is none of the few ports that a rule singles out.
+	AnyOtherPort bool
 }
 
 const linkNameSize = 16
@@ -92,6 +95,7 @@ func (p *Packet) value(m *Match) []byte {
 		established, fresh, xtDNAT = 1 << 1, 1 << 3, 1 << 7
 		seenReply, confirmed, dnat = 1 << 1, 1 << 3, 1 << 5
 		tcp, unicast               = 6, 1
+		syn, ack                   = 0x02, 0x10
 		kubeProxyMarks             = 0xc000
 	)
 	f, state := cluster.FamilyOf(p.Source), bit(p.Reply, established)|bit(!p.Reply, fresh)
@@ -114,6 +118,8 @@ func (p *Packet) value(m *Match) []byte {
 		return cluster.Pick(f, []byte{0x08, 0}, []byte{0x86, 0xdd})
 	case Protocol:
 		return []byte{tcp}
+	case TCPFlags:
+		return []byte{byte(syn | bit(p.Reply, ack))}
 	case AddressType:
 		return word(unicast)
 	case State:
@@ -133,6 +139,9 @@ func (p *Packet) value(m *Match) []byte {
 
 // Holds reports whether the packet matches, and whether that is known.
 func (m *Match) Holds(p *Packet) (holds, known bool) {
+	if p.AnyOtherPort && m.namesFewPorts() {
+		return m.Not, true
+	}
 	value := p.value(m)
 	if m.Opaque || value == nil {
 		return false, false
@@ -145,6 +154,21 @@ func (m *Match) Holds(p *Packet) (holds, known bool) {
 		return bytes.Compare(s.First, start) <= 0 && bytes.Compare(start, s.Last) <= 0
 	})
 	return within != m.Not, true
+}
+
+func (m *Match) namesFewPorts() bool {
+	const few = 1024
+	if m.Field != DestPort || m.Opaque || m.Mask != nil {
+		return false
+	}
+	count := 0
+	for _, s := range m.Spans {
+		if len(s.First) != 2 || len(s.Last) != 2 {
+			return false
+		}
+		count += int(binary.BigEndian.Uint16(s.Last)-binary.BigEndian.Uint16(s.First)) + 1
+	}
+	return count <= few
 }
 
 // Ranges lists what a match on an address of the family names.

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/plumbline-cni/plumbline/internal/cluster"
+	"github.com/plumbline-cni/plumbline/internal/spelling"
 )
 
 // A Table is those chains of one table that were read.
@@ -97,12 +98,17 @@ func (t *Table) Program() string {
 }
 
 // Path is the family, the table and the chain, as nft takes them.
-func (c *Chain) Path() string {
+func (c *Chain) Path() string { return c.path(func(name string) string { return name }) }
+
+// ShellPath is [Chain.Path] for a command line.
+func (c *Chain) ShellPath() string { return c.path(spelling.ShellWord) }
+
+func (c *Chain) path(spell func(string) string) string {
 	family := "inet"
 	if c.Table.Family != "" {
 		family = cluster.Pick(c.Table.Family, "ip", "ip6")
 	}
-	return fmt.Sprintf("%s %s %s", family, c.Table.Name, c.Name)
+	return fmt.Sprintf("%s %s %s", family, spell(c.Table.Name), spell(c.Name))
 }
 
 func (c *Chain) String() string {
@@ -173,7 +179,7 @@ func (r *Rule) String() string {
 // Removal is the command that removes the rule.
 func (r *Rule) Removal() string {
 	if program := r.Chain.Table.Program(); program != "nft" {
-		return fmt.Sprintf("%s -t %s -D %s %d", program, r.Chain.Table.Name, r.Chain.Name, r.Number)
+		return fmt.Sprintf("%s -t %s -D %s %d", program, r.Chain.Table.Name, spelling.ShellWord(r.Chain.Name), r.Number)
 	}
-	return fmt.Sprintf("nft delete rule %s handle %d", r.Chain.Path(), r.Handle)
+	return fmt.Sprintf("nft delete rule %s handle %d", r.Chain.ShellPath(), r.Handle)
 }

@@ -34,7 +34,8 @@ func randomRules(random *rand.Rand, f cluster.Family) (text string, followable b
 				not() + "-s " + subnet(), not() + "-d " + subnet(), not() + "-i " + pick("in0", "in+", "in", "out0"), not() + "-o " + pick("out0", "o+", "in0"),
 				"-m conntrack " + not() + "--ctstate " + pick("NEW", "DNAT,INVALID"), "-m state --state " + pick("NEW", "INVALID"),
 				"-m addrtype " + not() + pick("--src-type ", "--dst-type ") + pick("LOCAL", "UNICAST"), "-m mark " + not() + "--mark 0x4000/0x4000",
-				"-m comment --comment why", "-m multiport --dports " + pick("80", "81"),
+				"-m comment --comment why", "-m multiport " + not() + "--dports " + pick("80", "81,70:79"),
+				not() + pick("--syn", "--dport 81", "--dport 1:79"),
 			}
 			random.Shuffle(len(matches), func(a, b int) { matches[a], matches[b] = matches[b], matches[a] })
 			const reject = "-j REJECT --reject-with tcp-reset"
@@ -43,7 +44,7 @@ func randomRules(random *rand.Rand, f cluster.Family) (text string, followable b
 				target = pick("-j ", "-j ", "-g ") + pick(later...)
 			}
 			rule := fmt.Sprintf("-A %s -p tcp %s %s\n", chain, strings.Join(matches[:random.IntN(3)], " "), target)
-			text, followable = text+rule, followable && !strings.Contains(rule, "multiport")
+			text, followable = text+rule, followable && !strings.Contains(rule, "--dports 80")
 		}
 	}
 	return text + "COMMIT\n", followable
@@ -94,6 +95,7 @@ func TestTheWalkAgreesWithTheKernel(t *testing.T) {
 					In: netfilter.Link{Name: "in0"}, Out: netfilter.Link{Name: "out0"},
 					Source: netip.MustParseAddr(cluster.Pick(f, "10.0.1.2", "fd00:1::2")), Dest: netip.MustParseAddr(cluster.Pick(f, "10.0.2.2", "fd00:2::2")),
 				}
+				p.AnyOtherPort = followable // no rule names the port that is dialed
 				_, err := client.Probe("tcp", netip.AddrPortFrom(p.Dest, 80))
 				refused, fate := err != nil, netfilter.Walk(readRules(t), netfilter.Forward, &p)[0]
 				outcomes[refused]++

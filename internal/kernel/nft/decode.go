@@ -75,7 +75,12 @@ func (d *decoder) expression(name string, data attrs) {
 	value := func(kind uint16) []byte { return data.Get(kind).Get(unix.NFTA_DATA_VALUE) }
 	get := func(kind uint16) int { return number(data.Get(kind)) }
 	switch name {
-	case "counter", "log", "notrack", "flow_offload", "dynset":
+	case "counter", "log", "notrack", "flow_offload", "dynset", "last":
+	case "objref":
+		const counter = 1 // a quota or a limit may stop the rule
+		if get(unix.NFTA_OBJREF_IMM_TYPE) != counter {
+			r.Matches = append(r.Matches, netfilter.Unknown(name))
+		}
 	case "meta":
 		d.load(data.Get(unix.NFTA_META_DREG), metaFields[get(unix.NFTA_META_KEY)], name)
 	case "ct":
@@ -122,6 +127,8 @@ func (d *decoder) header(base, offset int) netfilter.Field {
 		return cluster.Pick(f, ipv4Fields, ipv6Fields)[offset]
 	case base == unix.NFT_PAYLOAD_TRANSPORT_HEADER && offset == 2:
 		return netfilter.DestPort
+	case base == unix.NFT_PAYLOAD_TRANSPORT_HEADER && offset == 13:
+		return netfilter.TCPFlags
 	default:
 		return ""
 	}

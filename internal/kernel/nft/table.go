@@ -118,6 +118,8 @@ type Set struct {
 	Elements  []Element
 	// Capacity, if not zero, makes it a set that rules add to. Its elements are then left alone.
 	Capacity uint32
+	// Spared are values whose elements stay as the kernel has them, unless Elements gives their keys.
+	Spared []Value
 
 	interval bool
 	ranges   []span
