@@ -59,6 +59,9 @@ func run(verbs skel.CNIFuncs, supported protocol.PluginInfo, limit time.Duration
 	var asked atomic.Value // the version to answer in, once the library has let the call through
 	serve := func(verb func(*skel.CmdArgs) error) func(*skel.CmdArgs) error {
 		return func(args *skel.CmdArgs) error {
+			// Each verb that uses the namespace judges it itself. The library would only after the verb, and by this
+			// process's PID, which means another or none where /proc is that of another PID namespace.
+			args.NetnsOverride = "1"
 			asked.Store(readEnvelope(args.StdinData).CNIVersion)
 			return coded(verb(args))
 		}

@@ -48,7 +48,6 @@ func standInVerbs(name, dir string) skel.CNIFuncs {
 	r := roleOf(name)
 	serve := func(verb func(*standIn) error) func(*skel.CmdArgs) error {
 		return func(args *skel.CmdArgs) error {
-			args.NetnsOverride = "1" // each verb judges the namespace itself, if it uses it
 			installed, err := host.ReadInstallation(dir)
 			if err != nil {
 				return err

@@ -77,7 +77,6 @@ func attachment(args *skel.CmdArgs) ipam.Attachment {
 
 // del reads no more of the configuration than it must: it follows ADDs that failed on it.
 func del(args *skel.CmdArgs) error {
-	args.NetnsOverride = "1" // the namespace is never opened, so skel has no reason to judge it
 	return host.Detach(readEnvelope(args.StdinData).dirs(), attachment(args))
 }
 

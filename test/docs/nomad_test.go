@@ -16,6 +16,11 @@ func TestMain(m *testing.M) {
 
 func TestPagesThatNeedOtherPrograms(t *testing.T) { followPages(t, false) }
 
+// As in a container, parts of /proc are masked here. The lab then gets no /proc of its own, and that one's PIDs are not its PIDs.
+func TestTheLabRunsWhereProcIsMasked(t *testing.T) {
+	newMachine(t).run("plumbline lab examples/eni-endpoints-only.yaml")
+}
+
 // Every default of Nomad's that would reach outward is turned off.
 const nomadConfig = `
 name = %q
