@@ -38,7 +38,7 @@ func (g *gatherer) readRules() {
 		tables, err = nft.Conn{Socket: socket}.Inspect(func(c *netfilter.Chain) bool {
 			return holdsPortMaps(c) || c.Base != nil && c.Table.Name != datapath.PolicyTable && (c.Base.Hook == netfilter.Forward || c.Base.Hook == netfilter.Postrouting && c.Base.NAT)
 		})
-		g.tables = append(tables, legacy...)
+		g.tables = slices.Concat(tables, legacy)
 	}
 	g.read("the rules of nftables", err)
 }

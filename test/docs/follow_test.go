@@ -40,7 +40,7 @@ var settings = map[string]func(*machine){
 	"docs/probe.md":           withAPod,
 }
 
-func TestPages(t *testing.T) {
+func TestPagesThatNeedOnlyOurPrograms(t *testing.T) {
 	t.Parallel()
 	followPages(t, true)
 }

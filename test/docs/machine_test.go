@@ -162,7 +162,7 @@ func (m *machine) shell(command string) (got outcome) {
 	ctx, cancel := context.WithTimeout(context.Background(), commandLimit)
 	defer cancel()
 	m.do(func() error {
-		terminal, err := os.CreateTemp("/run", "terminal-") //nolint:usetesting // the test's own directory is read-only here
+		terminal, err := os.CreateTemp("/run", "terminal-") // the test's own directory is read-only here
 		if err != nil {
 			return err
 		}

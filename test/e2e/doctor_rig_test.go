@@ -127,7 +127,7 @@ func (p *patient) everything() []string {
 		}
 		defer socket.Close()
 		return socket.Do(nfnetlink.Message{Subsystem: unix.NFNL_SUBSYS_NFTABLES, Type: unix.NFT_MSG_GETGEN}, func(a nfnetlink.Attrs) {
-			lines = append(lines, fmt.Sprint("generation ", a.Get(unix.NFTA_GEN_ID)))
+			lines = append(lines, fmt.Sprintf("generation %x", a.Get(unix.NFTA_GEN_ID)))
 		})
 	})
 	return lines

@@ -209,6 +209,7 @@ func TestMasqAgentFollowsAConfigMap(t *testing.T) {
 		})
 	}
 	agent := r.node.Start("masq-agent", sandbox.Command{Args: r.args("--resync-interval=1")})
+	agent.AwaitLine("the rules are in place") // a connection that opens before anything is tracked would be reset
 	awaitRules(masqReserved, masqPublic)
 	open, err := r.pod.Dial("tcp", netip.MustParseAddrPort(masqPublic+":80"))
 	if err != nil {

@@ -61,15 +61,16 @@ func memoryFile(data []byte) (*os.File, error) {
 
 // run returns the program's standard output.
 func (k *killer) run(args, env []string, stdin []byte) ([]byte, error) {
-	in, errIn := memoryFile(stdin)
-	defer in.Close()
-	out, errOut := memoryFile(nil)
-	defer out.Close()
-	log, errLog := memoryFile(nil)
-	defer log.Close()
-	if err := errors.Join(errIn, errOut, errLog); err != nil {
-		return nil, err
+	var streams []*os.File
+	for _, data := range [][]byte{stdin, nil, nil} {
+		file, err := memoryFile(data)
+		if err != nil {
+			return nil, err
+		}
+		defer file.Close()
+		streams = append(streams, file)
 	}
+	in, out, log := streams[0], streams[1], streams[2]
 	var listener, process, pid int
 	attr := &syscall.ProcAttr{Env: env, Files: []uintptr{in.Fd(), out.Fd(), log.Fd()}, Sys: &syscall.SysProcAttr{PidFD: &process}}
 	started := make(chan error)
