@@ -53,11 +53,12 @@ func BenchmarkIdle(b *testing.B) {
 			}
 		}
 	}
-	fmt.Printf("| The idle agent, with %d pods | Resident | Largest sample | Target | Met | Share of a core |\n|---|--:|--:|---|---|--:|\n", pods)
+	fmt.Printf("| The idle agent, with %d pods | Its own | Resident | Largest sample | Target | Met | Share of a core |\n|---|--:|--:|--:|---|---|--:|\n", pods)
 	for _, s := range subjects {
 		megabytes := func(kb int) float64 { return float64(kb) * 1024 / 1e6 }
 		met := map[bool]string{true: "yes", false: "**no**"}[megabytes(s.largest) < targetMB]
-		fmt.Printf("| %s | %.1f MB | %.1f MB | under %d MB | %s | %.1f%% |\n", s.name, megabytes(s.kilobytes(b, "VmRSS")), megabytes(s.largest),
+		fmt.Printf("| %s | %.1f MB | %.1f MB | %.1f MB | under %d MB | %s | %.1f%% |\n", s.name,
+			megabytes(s.kilobytes(b, "RssAnon")), megabytes(s.kilobytes(b, "VmRSS")), megabytes(s.largest),
 			targetMB, met, float64(s.ticks+s.processorTicks(b))/idle.Seconds()/float64(b.N)) // a tick is a hundredth of a second
 	}
 }
