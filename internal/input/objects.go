@@ -75,8 +75,11 @@ func (r *Reading) nothingTold(files []File) cluster.Problem {
 	if i := slices.IndexFunc(r.objects, manifest.Recognize); i >= 0 {
 		return cluster.Problem{Pos: r.objects[i].Pos, Message: "Kubernetes manifests tell nothing of the network", Remedy: "give a spec beside them; plumbline init writes one\n\t" + formats()}
 	}
-	if others := slices.Concat(r.objects, r.unread); len(others) > 0 {
-		return unrecognized(others[0])
+	if len(r.objects) > 0 {
+		return unrecognized(r.objects[0])
+	}
+	if len(r.unread) > 0 {
+		return cluster.Problem{Pos: r.unread[0].Pos, Message: "of a directory only the Kubernetes objects are read, and this is none", Remedy: "name the files, in the order in which they merge"}
 	}
 	return cluster.Problem{Pos: cluster.Pos{File: files[0].Name}, Message: "the file is empty", Remedy: formats()}
 }

@@ -75,4 +75,10 @@ func TestFolders(t *testing.T) {
 	if _, err := ReadAll([]string{t.TempDir()}, nil); err == nil {
 		t.Error("an empty folder was taken")
 	}
+	if read, err = ReadAll([]string{"../../examples/terraform"}, nil); err == nil {
+		_, err = Describe(read)
+	}
+	if err == nil || !strings.Contains(err.Error(), "name the files") {
+		t.Errorf("a folder of plans gives %v", err)
+	}
 }

@@ -119,6 +119,10 @@ func openPods(d *cluster.Description, c *cluster.Cluster) (untold []string) {
 		if p.Dataplane.V == cluster.OtherDataplane && p.Dataplane.Origin == cluster.Default {
 			untold = append(untold, "pods.dataplane")
 		}
+		// Written out, it would be warned of as having no effect.
+		if p.IPv4Egress.Origin == cluster.Default && !slices.ContainsFunc(c.Nodes, func(pool cluster.Pool) bool { return pool.Pods.HasIPv4Egress() }) && p.IPv4Egress.V {
+			p.IPv4Egress = cluster.Value[bool]{}
+		}
 		// The short form cannot stand beside the long one's keys.
 		if m := &p.Masquerade; m.All.IsSet() && (m.IPv4.IsSet() || m.IPv6.IsSet() || m.Except.IsSet() || m.Always.IsSet() || m.LinkLocal.IsSet()) {
 			for _, f := range cluster.Families() {
