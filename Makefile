@@ -33,7 +33,7 @@ e2e:
 	$(GO) test -tags e2e -timeout 15m $(TESTFLAGS) \
 		-run "^($$(sed -nE 's/^func (Test\w+).*/\1/p' $(E2E_FILES) | paste -sd'|'))$$" $(addprefix ./,$(sort $(dir $(E2E_FILES))))
 
-# Needs iptables, for the reference plugins. For a quick run: BENCHFLAGS='-pods 10 -crowd 50'.
+# Needs iptables, for the reference plugins. BENCHFLAGS go to the plugin's benchmark alone.
 bench:
 	$(GO) test ./bench -run '^$$' -bench . -benchtime 1x -timeout 30m $(BENCHFLAGS)
 	$(GO) test -p 1 $(addprefix ./,$(wildcard bench/*/)) -run '^$$' -bench . -benchtime 1x -timeout 30m
