@@ -144,19 +144,28 @@ func (s *storm) note(v verb, before string, p *pod) error {
 	})
 }
 
+func (s *storm) wantLandings(stages []landing) {
+	s.t.Helper()
+	for _, stage := range stages {
+		if s.landings[stage] == 0 {
+			s.t.Errorf("no kill landed at %+v", stage)
+		}
+	}
+}
+
 func TestCallsKilledAtRandomDoubleNoAddressAndLeaveNothing(t *testing.T) {
 	for name, c := range map[string]struct {
 		calls   int
 		network func(*node) *sandbox.Runtime
-		stages  []landing
+		// stages are only the long ones, which chance cannot miss.
+		stages []landing
 	}{
 		"managed": {1000, (*node).managed, []landing{
-			{add, "netlink", false, false}, {add, "symlink", false, false}, {add, "write", false, false}, {add, "rename", false, false},
-			{add, "netlink", true, false}, {add, "netlink", true, true}, {add, "write", true, true},
-			{del, "netlink", true, true}, {del, "unlink", true, true}, {del, "unlink", false, true}, {del, "netlink", false, true},
+			{add, "netlink", false, false}, {add, "symlink", false, false}, {add, "netlink", true, true},
+			{del, "unlink", true, true}, {del, "unlink", false, true},
 		}},
-		"a fresh bridge": {160, func(n *node) *sandbox.Runtime { return n.standalone(88, "bridge") }, []landing{{add, "netlink", true, true}, {del, "unlink", false, true}}},
-		"the drop-in":    {160, (*node).dropIn, []landing{{add, "netlink", true, true}, {del, "netlink", true, true}}},
+		"a fresh bridge": {160, func(n *node) *sandbox.Runtime { return n.standalone(88, "bridge") }, []landing{{add, "netlink", true, true}}},
+		"the drop-in":    {160, (*node).dropIn, []landing{{add, "netlink", true, true}}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -189,11 +198,7 @@ func TestCallsKilledAtRandomDoubleNoAddressAndLeaveNothing(t *testing.T) {
 				tally = append(tally, fmt.Sprintf("%+v: %d", at, count))
 			}
 			t.Logf("in calls of %v steps, the kills landed:\n%s", s.length, strings.Join(slices.Sorted(slices.Values(tally)), "\n"))
-			for _, stage := range c.stages {
-				if s.landings[stage] == 0 {
-					t.Errorf("no kill landed at %+v", stage)
-				}
-			}
+			s.wantLandings(c.stages)
 			must(t, s.serving(slices.Concat(running...)...))
 			together(t, pods, func(p *pod) error { _, err := s.call(del, p, -1); return err })
 			s.wantHoldings(twin.holdings())
@@ -204,7 +209,7 @@ func TestCallsKilledAtRandomDoubleNoAddressAndLeaveNothing(t *testing.T) {
 // The storm's next call tidies up after any other, which would hide what a DEL alone misses.
 func TestOneDelClearsUpAfterAKillAtAnyStep(t *testing.T) {
 	t.Parallel()
-	s := &storm{node: newNode(t), cache: t.TempDir()}
+	s := &storm{node: newNode(t), cache: t.TempDir(), landings: map[landing]int{}}
 	p := s.start(s.managed())
 	must(t, p.del())
 	clean := s.holdings()
@@ -214,15 +219,21 @@ func TestOneDelClearsUpAfterAKillAtAnyStep(t *testing.T) {
 				must(t, p.add())
 			}
 			k, err := s.call(v, p, allowed)
-			if killed = errors.Is(err, errKilled); !killed {
-				must(t, err)
+			if killed = errors.Is(err, errKilled); killed {
+				err = s.note(v, k.before, p)
 			}
+			must(t, err)
 			must(t, p.del())
 			if k.before != "netlink" { // the storm has those, which are most
 				s.wantHoldings(clean)
 			}
 		}
 	}
+	s.wantLandings([]landing{
+		{add, "netlink", false, false}, {add, "symlink", false, false}, {add, "write", false, false}, {add, "rename", false, false},
+		{add, "netlink", true, false}, {add, "netlink", true, true}, {add, "write", true, true},
+		{del, "netlink", true, true}, {del, "unlink", true, true}, {del, "unlink", false, true}, {del, "netlink", false, true},
+	})
 }
 
 func TestNodeUpKilledWhileItChangesThePlan(t *testing.T) {
