@@ -47,13 +47,19 @@ func (s Store) tidy() error {
 	if err != nil {
 		return err
 	}
+	ports, err := list(s.path("ports"))
 	wanted := map[string]bool{}
 	for _, lease := range leases {
 		for _, path := range append(s.entries(lease), s.copyPath(lease.Veth)) {
 			wanted[path] = true
 		}
+		if lease.Lost { // only the index still knows its ports
+			for _, port := range ports {
+				wanted[s.path("ports", port, lease.Veth)] = true
+			}
+		}
 	}
-	errs := []error{unlessMissing(os.Remove(s.path(nextLeaseFile)))}
+	errs := []error{err, unlessMissing(os.Remove(s.path(nextLeaseFile)))}
 	prune := func(dir ...string) {
 		names, err := list(s.path(dir...))
 		errs = append(errs, err)
@@ -65,12 +71,11 @@ func (s Store) tidy() error {
 	}
 	prune("addresses")
 	prune(copiesDir)
-	ports, err := list(s.path("ports"))
 	for _, port := range ports {
 		prune("ports", port)
 		_ = os.Remove(s.path("ports", port)) // fails while it has a holder
 	}
-	return errors.Join(append(errs, err)...)
+	return errors.Join(errs...)
 }
 
 // salvage stands in for a damaged lease, whose pod may still run: with its copy, or else with what the index knows.

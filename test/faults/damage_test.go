@@ -105,6 +105,8 @@ func TestAPodWhoseLeaseIsLostKeepsWhatItHas(t *testing.T) {
 	must(t, n.serving(pods...))
 	n.wantHoldings(whole)
 
+	must(t, pods[2].del()) // which tidies the indexes up
+	pods = pods[:2]
 	other.conf.CapabilityArgs = pods[0].conf.CapabilityArgs
 	n.wantError(other.add(), codeTaken, "host port", "damaged lease")
 	report := n.Exec(n.plumbline("doctor", "--cni-conf-dir", n.path("conf"))).Stdout
