@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"regexp"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/plumbline-cni/plumbline/internal/bootstrap"
 	"github.com/plumbline-cni/plumbline/internal/report"
+	"github.com/plumbline-cni/plumbline/internal/spelling"
 )
 
 func eksCommands(a *app) []*cobra.Command {
@@ -92,8 +92,6 @@ func ownFlags(cmd *cobra.Command) map[string]bool {
 	return own
 }
 
-var plainInShell = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
-
 func printBootstrap(w io.Writer, plan *bootstrap.Plan, dryRun bool) {
 	for _, row := range plan.Rows() {
 		if row.Source != "" {
@@ -113,9 +111,7 @@ func printBootstrap(w io.Writer, plan *bootstrap.Plan, dryRun bool) {
 	if dryRun {
 		words := make([]string, len(plan.Command))
 		for i, word := range plan.Command {
-			if words[i] = word; !plainInShell.MatchString(word) {
-				words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-			}
+			words[i] = spelling.ShellWord(word)
 		}
 		fmt.Fprintln(w, "would run", report.Plain(strings.Join(words, " ")))
 	} else {

@@ -51,7 +51,7 @@ func Abridge[T any](items []T, shown int) string {
 
 // ShellWord quotes the text, if a shell would act on any of it.
 func ShellWord(text string) string {
-	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./:@"
+	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_@%+=:,./-"
 	if text != "" && strings.Trim(text, plain) == "" {
 		return text
 	}

@@ -117,7 +117,7 @@ func TestDropInCheckRepairs(t *testing.T) {
 	nomad := r.dropIn(r.nomadList("", "", ""))
 	pod := r.add(nomad, r.pod(80))
 	for name, harm := range map[string]func(){
-		"ruleset":   r.flushRuleset,
+		"ruleset":   r.node.FlushRuleset,
 		"bridge":    func() { link := r.node.Link("nomad"); r.node.Must(func() error { return netlink.LinkDel(link) }) },
 		"interface": func() { link := pod.Link("eth0"); pod.Must(func() error { return netlink.LinkDel(link) }) },
 		"state":     func() { r.node.Run("rm", "-r", r.dir+"/run", r.dir+"/cni") },

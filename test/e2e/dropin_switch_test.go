@@ -98,7 +98,7 @@ func TestDropInRepairsAPodOfTheReference(t *testing.T) {
 	r := newRig(t)
 	reference, dropIn := r.bothWays(r.nomadList("", "", ""))
 	old := r.add(reference, r.pod(80))
-	r.flushRuleset()
+	r.node.FlushRuleset()
 	r.ok(dropIn.Check(old.conf))
 	r.serves(old, 80)
 }

@@ -72,7 +72,7 @@ func TestAJobChoosesItsOwnHairpin(t *testing.T) {
 		r.reaches(on.Host, rigNode, 80, rigGateways)
 		r.cutOff(plain.Host, rigNode[:1], 82)
 
-		r.flushRuleset()
+		r.node.FlushRuleset()
 		r.add(network(true, true), r.pod())
 		r.reaches(on.Host, rigNode, 80, rigGateways)
 		r.reaches(plain.Host, rigNode, 82, rigGateways)

@@ -116,7 +116,7 @@ func TestStatusListsAManagedNodeAsTheKernelHasIt(t *testing.T) {
 	capable.Hairpin = false
 	r.same("capabilities without a port's hairpin flag", capable, got.Networks[0].Capabilities)
 
-	r.flushRuleset()
+	r.node.FlushRuleset()
 	r.ok(job.Close())
 	got, _ = r.status(0)
 	capable.Ready, capable.Masquerade = false, nil

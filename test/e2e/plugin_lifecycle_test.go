@@ -136,7 +136,7 @@ func TestPluginDelNeedsNoState(t *testing.T) {
 	apps := r.network(rigDualStack)
 	r.ok(apps.Del(r.pod().conf))
 	a, b := r.add(apps, r.pod(80)), r.add(apps, r.pod(81))
-	r.flushRuleset()
+	r.node.FlushRuleset()
 	r.ok(apps.Del(a.conf))
 	r.ok(os.RemoveAll(r.dir + "/run"))
 	r.ok(apps.Del(b.conf))
@@ -254,7 +254,7 @@ func TestPluginCheckRepairs(t *testing.T) {
 			pod.Must(func() error { return change(link) })
 		}
 		for name, damage := range map[string]func(){
-			"rules flushed":  r.flushRuleset,
+			"rules flushed":  r.node.FlushRuleset,
 			"link down":      func() { eth0(netlink.LinkSetDown) },
 			"link gone":      func() { eth0(netlink.LinkDel) },
 			"forwarding off": func() { r.node.SetSysctl("net/ipv4/ip_forward", "0") },
@@ -276,7 +276,7 @@ func TestPluginAddRestoresTheRules(t *testing.T) {
 	onEachLink(t, func(r *rig, settings string) {
 		apps := r.network(settings)
 		pod := r.add(apps, r.pod(80))
-		damages := []func(){r.flushRuleset, func() {
+		damages := []func(){r.node.FlushRuleset, func() {
 			emptied := nft.Table{Family: nft.Inet, Name: "plumbline", Chains: []nft.Chain{{Name: "port_maps"}}}
 			r.node.Must(func() error { return nft.Apply(emptied) })
 		}}

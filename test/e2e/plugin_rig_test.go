@@ -17,7 +17,6 @@ import (
 	"github.com/containernetworking/cni/pkg/types"
 	types100 "github.com/containernetworking/cni/pkg/types/100"
 	"github.com/google/go-cmp/cmp"
-	"github.com/google/nftables"
 	"github.com/vishvananda/netlink"
 
 	"github.com/plumbline-cni/plumbline/internal/sandbox"
@@ -231,26 +230,7 @@ func (r *rig) state(pods ...*sandbox.Host) (lines []string) {
 			return err
 		})
 	}
-	r.node.Must(func() error {
-		conn, err := nftables.New(nftables.AsLasting())
-		if err != nil {
-			return err
-		}
-		defer func() { _ = conn.CloseLasting() }()
-		tables, err := conn.ListTables()
-		for _, table := range tables {
-			sets, errSets := conn.GetSets(table)
-			err = errors.Join(err, errSets)
-			for _, set := range slices.DeleteFunc(sets, func(s *nftables.Set) bool { return s.Name == "dialed_udp" }) {
-				elements, errElements := conn.GetSetElements(set)
-				err = errors.Join(err, errElements)
-				for _, e := range elements {
-					lines = append(lines, fmt.Sprintf("element %d %s %x %x", table.Family, set.Name, e.Key, e.Val))
-				}
-			}
-		}
-		return err
-	})
+	lines = append(lines, r.node.SetElements()...)
 	r.ok(filepath.WalkDir(r.dir, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && !entry.IsDir() && entry.Name() != "lock" && !strings.HasPrefix(entry.Name(), "applied") {
 			lines = append(lines, "file "+path)
@@ -266,15 +246,6 @@ func (r *rig) wantState(want []string, pods ...*sandbox.Host) {
 	if diff := cmp.Diff(want, r.state(pods...)); diff != "" {
 		r.t.Errorf("state (-want +got):\n%s", diff)
 	}
-}
-
-func (r *rig) flushRuleset() {
-	r.t.Helper()
-	r.node.Must(func() error {
-		var conn nftables.Conn
-		conn.FlushRuleset()
-		return conn.Flush()
-	})
 }
 
 func (r *rig) wantAddrs(got, want []netip.Addr) {

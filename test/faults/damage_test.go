@@ -54,7 +54,7 @@ func TestATruncatedLeaseIsReadFromItsCopy(t *testing.T) {
 		must(t, os.RemoveAll(n.path("run/cursors")))
 		empty, p := n.holdings(), n.start(network)
 		cut("run/leases/*")
-		n.flush()
+		n.FlushRuleset()
 		n.wantKept(p)
 		must(t, n.serving(p))
 		must(t, p.del())
@@ -74,7 +74,7 @@ func TestALeaseTruncatedWithItsCopyKeepsItsAddresses(t *testing.T) {
 			had, link := p.addrs, p.Link("eth0").Attrs().Index
 			for _, remedy := range []func() error{p.check, p.add} {
 				cut("run/leases/*", "run/copies/plv*")
-				if n.flush(); network != nomad {
+				if n.FlushRuleset(); network != nomad {
 					n.wantKept(p)
 				}
 				must(t, remedy())
@@ -137,7 +137,7 @@ func TestATruncatedPlanIsWrittenAgain(t *testing.T) {
 		n.wantKept(p)
 
 		cut("state/members-*")
-		n.flush()
+		n.FlushRuleset()
 		n.wantError(coming.add(), types.ErrTryAgainLater, "members-", "damaged", "plumbline node up")
 		cut("state/plan.json")
 		agent := n.startAgent()
@@ -207,7 +207,7 @@ func TestAFlushedRulesetComesBackForEveryNetwork(t *testing.T) {
 		// A steady client, whose flow must not stay with the node once the port is mapped again.
 		client, err := n.router.Dial("udp", netip.AddrPortFrom(n.addrs[0], pods[0].port))
 		must(t, err)
-		if n.flush(); !client.Cut() {
+		if n.FlushRuleset(); !client.Cut() {
 			t.Fatal("the flush left the port mapped")
 		}
 		restore()

@@ -87,7 +87,7 @@ func (n *node) changeWaitsFor(mend func(), words []string, p *pod) {
 		agent.AwaitLine(words...)
 		agent.AwaitLine("observed the node", "ready=true")
 	})
-	n.flush()
+	n.FlushRuleset()
 	agent.AwaitLine("repaired the node")
 	must(n.t, n.serving(p))
 	if log := agent.Output(); strings.Contains(log, "plumbline.vx") {
@@ -129,7 +129,7 @@ func TestARunDirectoryThatTakesNoWriting(t *testing.T) {
 			must(t, coming.del())
 			must(t, staying.add())
 		})
-		n.flush()
+		n.FlushRuleset()
 		must(t, staying.check())
 		must(t, n.serving(staying, leaving))
 
@@ -139,7 +139,7 @@ func TestARunDirectoryThatTakesNoWriting(t *testing.T) {
 		} else {
 			must(t, err)
 		}
-		n.flush()
+		n.FlushRuleset()
 		must(t, staying.check())
 		mend()
 		must(t, leaving.del())

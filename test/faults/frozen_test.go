@@ -128,7 +128,7 @@ func TestTheFilesOfEveryReleaseOpenWhole(t *testing.T) {
 			n := newTenant(t)
 			kernel, status := n.kernelHoldings(), n.status()
 			n.thaw(path)
-			n.flush()
+			n.FlushRuleset()
 			// Only the files can bring the other two pods' rules back.
 			must(t, n.pods[0].check())
 			must(t, n.serving(n.pods...))

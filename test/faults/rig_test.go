@@ -20,7 +20,6 @@ import (
 
 	"github.com/containernetworking/cni/libcni"
 	"github.com/containernetworking/cni/pkg/types"
-	"github.com/google/nftables"
 
 	"github.com/plumbline-cni/plumbline/internal/sandbox"
 )
@@ -223,15 +222,6 @@ func (n *node) serving(pods ...*pod) error {
 		}
 	}
 	return nil
-}
-
-// flush sends what `nft flush ruleset` does.
-func (n *node) flush() {
-	n.Must(func() error {
-		var conn nftables.Conn
-		conn.FlushRuleset()
-		return conn.Flush()
-	})
 }
 
 func (n *node) wantError(err error, code uint, words ...string) {

@@ -41,30 +41,13 @@ func (n *node) holdings() []string {
 		return errors.Join(errLinks, errRoutes)
 	})
 	n.Must(func() error {
-		conn, err := nftables.New(nftables.AsLasting())
-		if err != nil {
-			return err
-		}
-		defer func() { _ = conn.CloseLasting() }()
-		chains, errChains := conn.ListChains()
+		chains, err := new(nftables.Conn).ListChains()
 		for _, chain := range chains {
 			add("chain %s %s", chain.Table.Name, chain.Name)
 		}
-		tables, err := conn.ListTables()
-		for _, table := range tables {
-			sets, errSets := conn.GetSets(table)
-			err = errors.Join(err, errSets)
-			// Traffic fills that one.
-			for _, set := range slices.DeleteFunc(sets, func(s *nftables.Set) bool { return s.Name == "dialed_udp" }) {
-				elements, errElements := conn.GetSetElements(set)
-				err = errors.Join(err, errElements)
-				for _, e := range elements {
-					add("element %d %s %x %x", table.Family, set.Name, e.Key, e.Val)
-				}
-			}
-		}
-		return errors.Join(errChains, err)
+		return err
 	})
+	lines = append(lines, n.SetElements()...)
 	n.walk(func(name string, entry fs.DirEntry) {
 		// Without the first two, the round of addresses only starts anew. The third is the agent's, for the runtime.
 		optional := strings.Contains(name, "cursors/") || strings.Contains(name, "last_reserved_ip") || name == "bin/loopback"
